@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+SOURCES := setup.cfg $(shell find bin remorapy collectors templates -type f -not -name '*.pyc')
+# Most tests wait for a job, so more workers than cores pay.
+PYTEST_FLAGS ?= -n 3
+
+.PHONY: demo test lint benchmark clean
+
+demo: $(VENV)/.demo
+	PATH="$(BIN):$$PATH" remorapy mpiexec -n 2 python slurm/heat.py
+
+test: $(VENV)/.test
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+# mypy and import-linter can't follow package_dir, so they get the installed copy.
+	cd $(VENV) && $(BIN)/mypy --config-file "$(CURDIR)/pyproject.toml" -p remorapy
+	cd $(VENV) && $(BIN)/lint-imports --config "$(CURDIR)/pyproject.toml" --no-cache
+
+benchmark: $(VENV)/.benchmark
+	$(BIN)/python benchmarks/overhead.py
+
+$(VENV)/.%: $(SOURCES)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	rm -rf build
+	$(BIN)/pip install --quiet ".[$*]"
+	touch $@
+
+clean:
+	rm -rf $(VENV) build remorapy.egg-info

@@ -1,0 +1,1 @@
+"""One module per source of readings. Each names its class in `COLLECTOR`."""

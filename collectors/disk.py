@@ -1,0 +1,61 @@
+"""The node's own disks."""
+
+import re
+
+from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
+from remorapy.collect.files import integer
+
+# Partitions, RAID and LVM volumes repeat their disks' I/O; nvme0c0n1 is one path to nvme0n1.
+_NOT_A_DISK = r"(loop|ram|zram|dm-|md|sr|fd)\d|nvme\d+c\d+n"
+_PARTITION = r".*\dp\d+$|(sd|vd|hd|xvd)[a-z]+\d+$"
+_WHOLE_NODE = "Everything on the node, page cache write-back included."
+
+
+def _counter(name: str, unit: str, title: str, scale: float = 1, about: str = "") -> Metric:
+    return Metric(
+        f"disk.{name}", unit, "counter", "node", title, about, scale, "disk", chart=bool(about)
+    )
+
+
+class Disk(Collector):
+    metrics = (
+        _counter("read", "B", "Read from local disks", 512, _WHOLE_NODE),
+        _counter("write", "B", "Written to local disks", 512, _WHOLE_NODE),
+        _counter("reads", "count", "Disk read requests"),
+        _counter("writes", "count", "Disk write requests"),
+        _counter(
+            "busy", "s", "Disk busy", 0.001, "The share of time with a request in flight."
+        )._replace(combine="max"),
+    )
+    _FIELDS = (2, 6, 0, 4, 9)  # of each metric, counted from the device's name
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        files = host.files
+        rows = [line.split() for line in files.text("proc/diskstats").splitlines()]
+        names = [row[2] for row in rows if len(row) >= 14 and not re.match(_NOT_A_DISK, row[2])]
+        if whole := {name.replace("!", "/") for name in files.names("sys/block")}:
+            names = [n for n in names if n in whole and not files.names(f"sys/block/{n}/slaves")]
+        else:
+            names = [name for name in names if not re.match(_PARTITION, name)]
+        if not names:
+            raise Unavailable("the node has no disk")
+        self._disks = {
+            f" {name} ".encode(): [f"{metric.name}:{name}" for metric in self.metrics]
+            for name in names
+        }
+        self.wraps = {f"disk.busy:{name}": 2**32 for name in names}
+
+    def read(self) -> Readings:
+        table = self.host.files.read("proc/diskstats") or b""
+        readings: Readings = {}
+        for label, keys in self._disks.items():
+            start = table.find(label)
+            words = table[start : start + 300].partition(b"\n")[0].split()[1:]
+            for key, index in zip(keys, self._FIELDS, strict=True) if len(words) > 9 else ():
+                if (value := integer(words[index])) is not None:
+                    readings[key] = value
+        return readings
+
+
+COLLECTOR = Disk

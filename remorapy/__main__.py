@@ -1,0 +1,5 @@
+"""`python -m remorapy`."""
+
+from remorapy.cli import main
+
+main()

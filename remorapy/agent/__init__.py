@@ -1,0 +1,1 @@
+"""One process a node: runs the collectors and appends their readings to a spool."""

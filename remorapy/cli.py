@@ -1,0 +1,50 @@
+"""The command line: a subcommand, or options followed by the job's command."""
+
+import importlib
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+from remorapy import settings
+from remorapy.launcher.inherited import Inherited
+from remorapy.messages import Problem, cause, say
+
+_COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
+
+
+def _subcommands() -> list[str]:
+    return sorted(f[:-3] for f in os.listdir(_COMMANDS) if f.endswith(".py") and f[:2] != "__")
+
+
+def _run_subcommand(name: str, arguments: list[str]) -> NoReturn:
+    try:
+        status = importlib.import_module(f"remorapy.commands.{name}").main(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `remorapy export ... | head`
+        os._exit(128 + signal.SIGPIPE)
+    except (Problem, OSError) as error:
+        say(cause(error))
+        status = 1
+    sys.exit(status)
+
+
+def main() -> NoReturn:
+    inherited = Inherited.take()
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # BLAS would start a thread a core when numpy loads. The job gets `inherited`, not this.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", HDF5_USE_FILE_LOCKING="FALSE")
+
+    command = sys.argv[1:]
+    flags: dict[str, Any] = {}
+    if command and command[0] in _subcommands():
+        _run_subcommand(command[0], command[1:])
+    if not command or command[0].startswith("-"):
+        from remorapy.options import parse
+
+        flags, command = parse(command, [name for name in _subcommands() if name[0] != "_"])
+
+    from remorapy.launcher.run import run
+
+    run(command, settings.load(flags), inherited)

@@ -1,0 +1,200 @@
+"""How much memory the job's processes hold together, as a lower and an upper bound.
+
+Adding up resident sizes counts a shared page once for each process. The kernel's exact figure
+(PSS) costs 9 ms a GB and blocks the process's mmap calls meanwhile. So pages that may be shared
+count once until a measurement says more, and one is made only when it matters and is affordable.
+"""
+
+import time
+
+from remorapy.collect.files import Files, field, read_once
+from remorapy.collect.process import PAGE_BYTES, Process
+
+MIB = 1 << 20
+_NEGLIGIBLE_BYTES = 32 * MIB
+_TOLERANCE = 0.04
+_MAX_MEASURED_BYTES = 8192 * MIB  # a larger process would be blocked for more than 70 ms
+_COST_S_PER_BYTE = 0.009 / (1024 * MIB)
+_COST_S_PER_PROCESS = 0.0002
+_BUDGET_S = 1.0  # at most so much measuring at once,
+_BUDGET_REFILL = 0.001  # and in the long run this share of one core
+_STILL_MAPPING_BYTES = 64 * MIB
+_HUGE_FAULT_BYTES = PAGE_BYTES * PAGE_BYTES // 8
+
+
+class Footprint:
+    def __init__(self) -> None:
+        self.held_bytes = self.virtual_bytes = self.shared_bytes = self.swap_bytes = 0
+        self.peak_bytes = 0
+        self.changed = False
+
+        self._files = Files()
+        self._resident_bytes = 0  # with shared pages counted again and again
+        self._doubt_bytes = 0  # how much more than `held_bytes` it may hold
+        self._unmeasured_bytes = self._headroom_bytes = 0
+        self._repeats: dict[Process, tuple[int, int]] = {}  # measured: (anonymous, shared)
+        self._measured_shared: dict[Process, int] = {}
+        self._others_bytes: int | None = None  # the rest of the node, at the last measurement
+        self._budget_s, self._budget_at_s = _BUDGET_S, time.monotonic()
+
+        self._upper_bytes = self._exit_upper_bytes = self._exit_base_bytes = self._most_exits = 0
+        self._largest_bytes = self._mapped_bytes = 0
+        self._still_mapping = False
+        self._dead_faults = 0
+        self._huge_faults = self._read_huge_faults()
+
+    @property
+    def peak_upper_bytes(self) -> int:
+        """No more can have been held, as long as the kernel told of every process that ended."""
+        exits = self._exit_upper_bytes
+        if self._largest_bytes:
+            exits = min(exits, self._exit_base_bytes + self._most_exits * self._largest_bytes)
+        return max(self.peak_bytes, self._upper_bytes, exits)
+
+    def update(
+        self, live: dict[int, Process], gone: list[Process], unseen: int, faults: int
+    ) -> None:
+        """`unseen` bounds the processes that came and went; `faults` is the job's total."""
+        before_bytes, before_upper_bytes = self.held_bytes, self._ceiling_bytes()
+        for process in gone:
+            self._repeats.pop(process, None)
+            self._measured_shared.pop(process, None)
+        if self.changed or gone:
+            self._add_up(live)
+        self._check_doubt(live)
+        self.peak_bytes = max(self.peak_bytes, self.held_bytes)
+        self._upper_bytes = max(self._upper_bytes, self._ceiling_bytes())
+        if self.changed or gone:
+            self._take_spikes(live, before_bytes, bool(gone))
+        if gone or unseen:
+            self._take_exits(live, gone, unseen, faults, before_upper_bytes)
+        self.changed = False
+
+    def _ceiling_bytes(self) -> int:
+        return self.held_bytes + self._doubt_bytes + self._headroom_bytes
+
+    def _add_up(self, live: dict[int, Process]) -> None:
+        anon = shared = sure_shared = most_shared = largest = 0
+        resident = unmeasured = virtual = swap = headroom = 0
+        for p in live.values():
+            anon_repeat, shared_repeat = self._repeats.get(p, (p.inherited_bytes, 0))
+            if p not in self._repeats:
+                unmeasured += anon_repeat
+            # Shared pages that it mapped since the last measurement may be anybody's.
+            known_shared = min(p.shared_bytes, self._measured_shared.get(p, 0))
+            anon += max(0, p.anon_bytes - anon_repeat)
+            sure_shared += max(0, known_shared - shared_repeat)
+            shared += p.shared_bytes - known_shared
+            most_shared = max(most_shared, p.shared_bytes)
+            largest = max(largest, p.anon_bytes)
+            resident += p.anon_bytes + p.shared_bytes
+            virtual += p.virtual_bytes
+            swap += p.swap_bytes
+            headroom += p.headroom_bytes
+        self.shared_bytes = max(sure_shared, most_shared)
+        self.held_bytes = max(anon, largest) + self.shared_bytes
+        self._unmeasured_bytes = max(0, anon + unmeasured + sure_shared + shared - self.held_bytes)
+        self._resident_bytes, self._headroom_bytes = resident, headroom
+        self.virtual_bytes, self.swap_bytes = virtual, swap
+
+    def _node_bytes(self) -> int:
+        meminfo = self._files.read("proc/meminfo") or b""
+        labels = (b"\nAnonPages:", b"\nShmem:", b"\nHugetlb:")
+        return 1024 * sum(field(meminfo, label) or 0 for label in labels)
+
+    def _check_doubt(self, live: dict[int, Process]) -> None:
+        self._doubt_bytes = self._resident_bytes - self.held_bytes
+        matters = max(_NEGLIGIBLE_BYTES, _TOLERANCE * self.held_bytes)
+        if self._doubt_bytes <= matters:
+            return
+        # Writing to a shared page copies it, which shows in the node's figure and nowhere else.
+        others_bytes = self._node_bytes() - self.held_bytes
+        grown_bytes = others_bytes - (self._others_bytes or others_bytes)
+        self._others_bytes = min(others_bytes, self._others_bytes or others_bytes)
+        likely_bytes = self._unmeasured_bytes + max(0, grown_bytes)
+        if not self._repeats:
+            likely_bytes = self._doubt_bytes
+        self._doubt_bytes = max(0, min(self._doubt_bytes, likely_bytes, others_bytes))
+        if self._doubt_bytes > matters and self._measure(live):
+            self._add_up(live)
+            self._others_bytes = self._node_bytes() - self.held_bytes
+            self._doubt_bytes = self._unmeasured_bytes
+
+    def _measure(self, live: dict[int, Process]) -> bool:
+        """All that may share are measured together, or their shares would not add up."""
+        sharers = [p for p in live.values() if p.shared_bytes or p.stat.forked or p.has_children]
+        sizes = [p.anon_bytes + p.shared_bytes + p.file_bytes for p in sharers]
+        now = time.monotonic()
+        refill_s = (now - self._budget_at_s) * _BUDGET_REFILL
+        self._budget_s, self._budget_at_s = min(_BUDGET_S, self._budget_s + refill_s), now
+        cost_s = sum(sizes) * _COST_S_PER_BYTE + len(sizes) * _COST_S_PER_PROCESS
+        if cost_s > self._budget_s or max(sizes, default=0) > _MAX_MEASURED_BYTES:
+            return False
+        started_s = time.thread_time()
+        shares = {p: _read_shares(p) for p in sharers}
+        self._budget_s -= time.thread_time() - started_s
+        if None in shares.values():  # one ended meanwhile, and the later ones got its share too
+            lost = [p for p, share in shares.items() if share is None]
+            if any(p.anon_bytes + p.shared_bytes > _NEGLIGIBLE_BYTES for p in lost):
+                return False
+        self._repeats = {p: share for p, share in shares.items() if share}
+        self._measured_shared = {p: p.shared_bytes for p in self._repeats}
+        return True
+
+    def _take_spikes(self, live: dict[int, Process], before_bytes: int, exits: bool) -> None:
+        for p in live.values():
+            if p.spike_bytes:
+                # The others are taken to have held what they hold both before and after.
+                others_bytes = 0 if exits else min(before_bytes, self.held_bytes)
+                own_bytes = p.anon_bytes + p.shared_bytes
+                others_bytes = max(0, others_bytes - own_bytes)
+                self.peak_bytes = max(self.peak_bytes, p.spike_bytes + others_bytes)
+                p.spike_bytes = 0
+            self._mapped_bytes = max(self._mapped_bytes, p.file_peak_bytes)
+
+    def _read_huge_faults(self) -> int:
+        return field(self._files.read("proc/vmstat") or b"", b"thp_fault_alloc") or 0
+
+    def _take_exits(
+        self, live: dict[int, Process], gone: list[Process], unseen: int, faults: int, before: int
+    ) -> None:
+        """Whatever a process gained after we last saw it, it gained by page faults."""
+        self._still_mapping |= any(p.file_growth_bytes > _STILL_MAPPING_BYTES for p in gone)
+        self._dead_faults += sum(p.stat.faults for p in gone)
+        new_faults = faults - sum(p.stat.faults for p in live.values()) - self._dead_faults
+        if new_faults <= 0 and not gone:
+            return
+        self._dead_faults += max(0, new_faults)
+        huge_before, self._huge_faults = self._huge_faults, self._read_huge_faults()
+        gained = max(0, new_faults) * PAGE_BYTES
+        gained += (self._huge_faults - huge_before) * _HUGE_FAULT_BYTES
+        base = self._ceiling_bytes()
+        gone_bytes = min(before, sum(p.peak_bytes for p in gone))
+        self._exit_upper_bytes = max(self._exit_upper_bytes, base + gone_bytes + gained)
+        self._exit_base_bytes = max(self._exit_base_bytes, base)
+        self._most_exits = max(self._most_exits, len(gone) + unseen)
+
+    def take_reaped(self, largest_bytes: int, floor_bytes: int) -> None:
+        """The kernel's high-water mark of the largest process that has ended."""
+        self._largest_bytes = largest_bytes
+        own_bytes = largest_bytes - self._mapped_bytes
+        if largest_bytes > floor_bytes:
+            self._upper_bytes = max(self._upper_bytes, own_bytes)
+            if not self._still_mapping:  # or the rise may be a mapped file
+                self.peak_bytes = max(self.peak_bytes, own_bytes)
+
+
+def _read_shares(process: Process) -> tuple[int, int] | None:
+    """How much of its anonymous and of its shared memory other processes account for."""
+    rollup = read_once(f"/proc/{process.pid}/smaps_rollup") or b""
+    pss, anon, shmem, anonymous, huge = (
+        field(rollup, b"\n%s:" % label)
+        for label in (b"Pss", b"Pss_Anon", b"Pss_Shmem", b"Anonymous", b"Private_Hugetlb")
+    )
+    if pss is None or anonymous is None:
+        return None
+    if anon is None or shmem is None:  # before Linux 5.3
+        own = max(0, pss - process.file_bytes // 1024)
+        anon = min(own, anonymous)
+        shmem = own - anon
+    return 1024 * (anonymous - anon), max(0, process.shared_bytes - 1024 * (shmem + (huge or 0)))

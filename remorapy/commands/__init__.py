@@ -1,0 +1,1 @@
+"""One module per subcommand, each with `main(arguments)`. A leading `_` marks an internal one."""

@@ -1,0 +1,31 @@
+"""(Re)build the summary and the plots, also after a crash."""
+
+import argparse
+import errno
+
+from remorapy import settings
+from remorapy.messages import say
+from remorapy.record import manifest
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser("remorapy report", description=__doc__)
+    parser.add_argument("run", nargs="?", metavar="DIR|JOBID", help="default: the newest here")
+    parser.add_argument("--no-html", action="store_true", help="don't write the HTML page")
+    options = parser.parse_args(arguments)
+    directory = manifest.find(options.run)
+
+    from remorapy.job.model import assemble
+    from remorapy.report import build, text
+
+    try:
+        screen = build.build(directory, html=settings.load().html and not options.no_html)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
+            raise
+        job = assemble(directory)
+        print(text.render(job, build.conclude(job), with_page=False), end="")
+        say(f"can't write to {directory}: {error.strerror}")
+        return 1
+    print(screen, end="")
+    return 0

@@ -1,0 +1,1 @@
+"""Rules that turn a job's figures into advice."""

@@ -1,0 +1,1 @@
+"""The digests of all nodes, seen as one job."""

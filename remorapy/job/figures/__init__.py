@@ -1,0 +1,1 @@
+"""One module per topic. Its `figures(job)` returns keys of the JSON summary."""

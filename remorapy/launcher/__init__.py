@@ -1,0 +1,1 @@
+"""Runs the job as if unwrapped, and starts and stops the agents."""

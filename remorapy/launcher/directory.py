@@ -1,0 +1,70 @@
+"""Takes an output directory that no other run has, and starts the record in it."""
+
+import itertools
+import os
+import re
+import threading
+import time
+
+from remorapy.messages import Problem
+from remorapy.record import layout, manifest, spool
+from remorapy.record.run import Run
+
+_TIMEOUT_S = 5.0
+_SIBLING_S = 1.0
+
+
+def default_name(run: Run) -> str:
+    job_id = re.sub(r"[^\w.+-]+", "_", run.request.job_id or "").strip("_")
+    return os.path.abspath(f"remora_{job_id or time.strftime('%Y%m%d-%H%M%S')}")
+
+
+def _is_shared(directory: str, run: Run) -> bool:
+    """Whether another rank of this step made it. That rank may still be writing."""
+    deadline_s = time.monotonic() + _SIBLING_S
+    while True:
+        try:
+            return manifest.read(directory).run.id == run.id
+        except (Problem, OSError):
+            if time.monotonic() > deadline_s or not os.path.isdir(directory):
+                return False
+            time.sleep(0.01)
+
+
+def _take(run: Run, nodes: list[str]) -> tuple[Run, spool.Writer]:
+    os.makedirs(os.path.dirname(run.directory), exist_ok=True)
+    writer = spool.Writer()
+    for attempt in itertools.count(1):
+        taken = run._replace(directory=run.directory + f"-{attempt}" * (attempt > 1))
+        try:
+            os.mkdir(taken.directory)
+            break
+        except FileExistsError:
+            if run.launch == "ranks" and _is_shared(taken.directory, run):
+                return taken, writer
+    os.mkdir(f"{taken.directory}/{layout.NODES}")
+    writer.create(f"{taken.directory}/{layout.RUN}")
+    writer.add("nodes", nodes)
+    writer.add("run", taken.to_dict())
+    writer.flush()
+    return taken, writer
+
+
+def take(run: Run, nodes: list[str]) -> tuple[Run, spool.Writer]:
+    """The run with its final directory, and the launcher's spool."""
+    outcome: list[tuple[Run, spool.Writer] | OSError] = []
+
+    def attempt() -> None:
+        try:
+            outcome.append(_take(run, nodes))
+        except OSError as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(_TIMEOUT_S)
+    if not outcome:
+        raise Problem(f"can't write to {run.directory}: the file system doesn't answer")
+    if isinstance(outcome[0], OSError):
+        raise Problem(f"can't write to {run.directory}: {outcome[0].strerror}")
+    return outcome[0]

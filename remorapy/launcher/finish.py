@@ -1,0 +1,125 @@
+"""After the command: stop the agents, gather their digests, and have the report written.
+
+All of that may hang or crash, so a child process does it while the launcher watches the clock.
+"""
+
+import contextlib
+import errno
+import os
+import select
+import shlex
+import signal
+import time
+
+from remorapy.launcher.command import Command
+from remorapy.launcher.fleet import Fleet
+from remorapy.launcher.inherited import libc
+from remorapy.messages import cause, say, show
+from remorapy.record import spool
+from remorapy.record.run import Ending, Run
+from remorapy.settings import Settings
+
+_PR_SET_PDEATHSIG = 1
+_PROGRESS = "\0"
+_STOP_S = 5.0
+_DISMISS_S = 1.0
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
+
+
+def finish(run: Run, ending: Ending, command: Command, fleet: Fleet, record: spool.Writer) -> None:
+    settings = Settings(run.settings)
+    reaped = [command.account, command.peak_bytes, command.floor_bytes]
+    if run.launch == "ranks":
+        from remorapy.launcher import ranks
+
+        merged = ranks.meet(run, ending, reaped, command.started_s, fleet)
+        if not merged:
+            return
+        ending, reaped = merged
+    fleet.send_clock()
+    fleet.broadcast("reaped", *reaped)
+    fleet.broadcast("stop", ending._asdict())
+
+    reading, writing = os.pipe()
+    pid = os.fork()
+    if not pid:
+        try:
+            libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # the agents then take over
+            os.dup2(writing, 2)
+            _work(run, ending, settings, fleet, record)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    helpers = fleet.remaining_pids()
+    fleet.close()
+    finished = _relay_output(reading, settings.finish_timeout)
+    # None of these has been waited for, so the PIDs are still theirs.
+    for helper in helpers + [pid] * (not finished):
+        os.kill(helper, signal.SIGKILL)
+    if not finished or os.waitpid(pid, 0)[1]:
+        why = "was killed" if finished else f"made no progress for {settings.finish_timeout:g} s"
+        say(f"writing the report {why}; to complete it: {_mend(run)}", topic="output")
+
+
+def _progress() -> None:
+    show(_PROGRESS)
+
+
+def _mend(run: Run) -> str:
+    return f"remorapy report {shlex.quote(run.directory)}"
+
+
+def _relay_output(fd: int, timeout_s: float) -> bool:
+    """Whether the child came to an end."""
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    while poll.poll(timeout_s * 1000):
+        if not (data := os.read(fd, 1 << 16)):
+            return True
+        show(data.decode(errors="surrogateescape").replace(_PROGRESS, ""))
+    return False
+
+
+def _work(run: Run, ending: Ending, settings: Settings, fleet: Fleet, record: spool.Writer) -> None:
+    try:
+        if run.launch != "ranks":  # there, each node has its own
+            with contextlib.suppress(OSError):  # the agents record it too
+                record.add("ending", ending._asdict())
+                record.flush()
+        from remorapy.report.build import build
+        from remorapy.report.rescue import finish_step
+
+        digests, aggregation = _gather(run, settings, fleet)
+        fleet.broadcast("done")
+        if run.launch == "ranks":
+            show(finish_step(run, failed=ending.exit_code != 0))
+        else:
+            show(build(run.directory, digests, aggregation, _progress))
+    except Exception as error:  # noqa: BLE001 - the job's status stands, whatever went wrong here
+        if isinstance(error, OSError) and error.errno in _WRITE_ERRORS:
+            reason = f"can't write to {run.directory}: {error.strerror}"
+        else:
+            reason = f"can't write the report: {cause(error)}"
+        say(f"{reason}; to try again: {_mend(run)}", topic="output")
+    fleet.dismiss(_DISMISS_S)
+
+
+def _gather(run: Run, settings: Settings, fleet: Fleet) -> tuple[dict[str, bytes], str | None]:
+    """The digests that did not come through the file system, and how they were aggregated."""
+    fleet.wait_for(lambda: fleet.stopped, min(_STOP_S, settings.finish_timeout / 2), _progress)
+    fleet.lose(fleet.nodes - fleet.stopped, "it does not answer")
+    _progress()
+    if run.launch == "local":
+        return {}, None
+    if len(fleet.nodes) > 1 and not fleet.lost and not fleet.terminated:
+        from remorapy.launcher.mpi import gather
+
+        began_s = time.monotonic()
+        digests, failure = gather(run, settings, sorted(fleet.nodes), _progress)
+        if settings.verbose:
+            say(f"aggregation over MPI: {failure or 'done'} ({time.monotonic() - began_s:.2f} s)")
+        if digests:
+            return digests, "mpi"
+    fleet.broadcast("reduce")
+    fleet.wait_for(lambda: fleet.digests, settings.finish_timeout / 2, _progress)
+    return {node: digest for node, digest in fleet.digests.items() if digest}, None

@@ -1,0 +1,126 @@
+"""The ways to start agents: a fork here, srun, or ssh. Each gives a process with two pipes."""
+
+import functools
+import os
+import signal
+from collections.abc import Callable
+from typing import NamedTuple
+
+from remorapy.agent import channel
+from remorapy.installation import own_command
+from remorapy.record.run import MARKER, MONITOR, Run
+from remorapy.scheduler.allocation import Allocation, is_own_node, own_node
+from remorapy.settings import Settings
+
+
+class Link(NamedTuple):
+    pid: int
+    to_agents: int
+    from_agents: int
+    nodes: list[str]
+
+
+class Route(NamedTuple):
+    """Ways to reach some nodes. When one fails before any agent is up, the next is tried."""
+
+    nodes: list[str]
+    ways: list[Callable[[], Link]]
+
+
+def _fork(name: str, run: Run) -> Link:
+    (its_input, to_agent), (from_agent, its_output) = os.pipe(), os.pipe()
+    pid = os.fork()
+    if not pid:
+        try:
+            os.setsid()  # out of reach of the terminal, and of signals to the job's group
+            for source, target in ((its_input, 0), (its_output, 1), (its_output, 2)):
+                os.dup2(source, target)
+            for fd in map(int, os.listdir("/proc/self/fd")):
+                if fd > 2:
+                    os.closerange(fd, fd + 1)
+            os.environ[MARKER] = MONITOR
+            from remorapy.agent.main import main
+
+            main(name, run, channel.Decoder())
+        finally:
+            os._exit(1)
+    os.close(its_input)
+    os.close(its_output)
+    return Link(pid, to_agent, from_agent, [name])
+
+
+def spawn(
+    argv: list[str], environment: dict[str, str], nodes: list[str], first: bytes = b""
+) -> Link:
+    """In a session of its own: a double Ctrl-C would end an srun."""
+    (its_input, to_agents), (from_agents, its_output) = os.pipe(), os.pipe()
+    actions = [(os.POSIX_SPAWN_DUP2, its_input, 0)]
+    actions += [(os.POSIX_SPAWN_DUP2, its_output, fd) for fd in (1, 2)]
+    try:
+        os.set_blocking(to_agents, False)
+        os.write(to_agents, first)
+        pid = os.posix_spawnp(
+            argv[0],
+            argv,
+            environment,
+            file_actions=actions,
+            setsid=True,
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE,),
+        )
+    finally:
+        os.close(its_input)
+        os.close(its_output)
+    return Link(pid, to_agents, from_agents, nodes)
+
+
+def _plan(run: Run, renamed: dict[str, str]) -> bytes:
+    return b"".join(channel.encode("launcher", "plan", run.to_dict(), renamed))
+
+
+def _slurm_routes(run: Run, allocation: Allocation) -> list[Route]:
+    from remorapy.scheduler import slurm
+
+    routes: list[Route] = []
+    for group in allocation.groups:
+        names = slurm.node_names(group, {node for route in routes for node in route.nodes})
+        renamed = {node: name for node, name in names.items() if name != node}
+        # srun passes no input on until every node has answered, so the plan goes another way.
+        environment = slurm.step_environment() | {channel.PLAN: _plan(run, renamed).decode()}
+        srun = [*slurm.srun(len(names)), "--input=all", *group.options]
+        nodes = list(names.values())
+        ways: list[Callable[[], Link]] = [
+            functools.partial(spawn, srun + options + own_command("_agent"), environment, nodes)
+            for options in ([group.gpu_options, []] if group.gpu_options else [[]])
+        ]
+        if "SLURMD_NODENAME" in os.environ and own_node() in nodes:
+            ways.append(functools.partial(_fork, own_node(), run))
+        routes.append(Route(nodes, ways))
+    return routes
+
+
+def _ssh(node: str, run: Run, settings: Settings) -> Link:
+    import shlex
+
+    # A Python from a module may need its libraries. `env` is the same in every login shell.
+    libraries = os.environ.get("LD_LIBRARY_PATH")
+    remote = ["env", f"{MARKER}={MONITOR}", *[f"LD_LIBRARY_PATH={libraries}"] * bool(libraries)]
+    argv = shlex.split(settings.ssh)
+    if os.path.basename(argv[0]) == "ssh":
+        argv += ["-T", "-x", "-o", "BatchMode=yes", "-o", "ConnectTimeout=30"]
+        argv += ["-o", "ServerAliveInterval=60"]
+    argv += [node, shlex.join([*remote, *own_command("_agent"), node])]
+    return spawn(argv, {**os.environ, MARKER: MONITOR}, [node], _plan(run, {}))
+
+
+def routes(run: Run, allocation: Allocation, settings: Settings) -> list[Route]:
+    if run.launch == "slurm":
+        return _slurm_routes(run, allocation)
+    nodes = [own_node()] if run.launch == "ranks" else allocation.nodes
+    here = next(filter(is_own_node, nodes), None) if run.launch == "ssh" else nodes[0]
+    return [
+        Route([node], [functools.partial(_fork, node, run)])
+        if node == here
+        else Route([node], [functools.partial(_ssh, node, run, settings)])
+        for node in sorted(nodes, key=lambda node: node != here)
+    ]

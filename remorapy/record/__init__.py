@@ -1,0 +1,1 @@
+"""What is recorded, and how it is laid out on disk."""

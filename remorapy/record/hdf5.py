@@ -1,0 +1,95 @@
+"""A node's record as an HDF5 file: every raw sample, with what is needed to read it."""
+
+import json
+import os
+from typing import Any
+
+import h5py
+import numpy as np
+
+from remorapy.messages import Problem
+from remorapy.record import layout, spool
+from remorapy.record.metric import Metric
+from remorapy.record.node import NodeRecord, Raw
+from remorapy.record.run import Run
+
+_CHUNK_VALUES = 1 << 16
+_WORTH_COMPRESSING = 512
+
+
+def create(path: str) -> Any:
+    """An HDF5 file built in memory, which `save` writes with plain I/O.
+
+    That needs no file locking, which NFS and DVS may refuse, and the HDF5 library never meets a
+    full disk, which it does not survive.
+    """
+    file = h5py.File(path + os.urandom(4).hex(), "w", driver="core", backing_store=False)
+    file.attrs["format"] = spool.FORMAT
+    return file
+
+
+def save(file: Any, path: str) -> None:
+    file.flush()
+    image = file.id.get_file_image()
+    file.close()
+    with layout.replacing(path) as temporary, open(temporary, "wb") as output:
+        output.write(image)
+        output.flush()
+        if len(image) > 1 << 20:  # the spool is deleted next; a short job isn't worth the wait
+            os.fsync(output.fileno())
+
+
+def _store(group: Any, name: str, values: Any) -> Any:
+    if values.size < _WORTH_COMPRESSING:
+        return group.create_dataset(name, data=values)
+    # A column's neighbours in time share their high bytes, which the shuffle filter lines up.
+    columns = values.shape[-1]
+    chunks = (*(min(n, max(1, _CHUNK_VALUES // columns)) for n in values.shape[:-1]),)
+    chunks += (min(columns, _CHUNK_VALUES),)
+    return group.create_dataset(
+        name, data=values, chunks=chunks, shuffle=True, compression=1, fletcher32=True
+    )
+
+
+def write(record: NodeRecord, path: str) -> None:
+    file = create(path)
+    about = {name: value for name, value in vars(record).items() if name != "raw"}
+    file["about"] = json.dumps(about | {"run": record.run.to_dict()})
+    groups: dict[str, Any] = {}
+    for name, raw in record.raw.items():
+        if raw.collector not in groups:
+            groups[raw.collector] = file.create_group(f"samples/{raw.collector}", track_order=True)
+            _store(groups[raw.collector], "time_s", raw.time_s)
+        dataset = _store(groups[raw.collector], name, raw.values.T)
+        dataset.attrs["about"] = json.dumps(
+            {
+                "metric": raw.metric._asdict(),
+                "instances": raw.instances,
+                "wraps": raw.wraps.tolist(),
+                "ceilings": raw.ceilings.tolist(),
+            }
+        )
+    save(file, path)
+
+
+def read(path: str) -> NodeRecord:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            spool.check_format(int(file.attrs["format"]), path)
+            about = json.loads(file["about"][()])
+            record = NodeRecord(**about | {"run": Run.from_dict(about["run"])})
+            for collector, group in file.get("samples", {}).items():
+                time_s = group["time_s"][()]
+                for name, dataset in group.items():
+                    if name != "time_s":
+                        record.raw[name] = _read_raw(collector, time_s, dataset)
+            return record
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise Problem(f"{path} is damaged: {error}") from error
+
+
+def _read_raw(collector: str, time_s: Any, dataset: Any) -> Raw:
+    about = json.loads(dataset.attrs["about"])
+    wraps, ceilings = np.array(about["wraps"]), np.array(about["ceilings"])
+    metric = Metric(**about["metric"])
+    return Raw(metric, collector, about["instances"], time_s, dataset[()].T, wraps, ceilings)

@@ -1,0 +1,48 @@
+"""The names of the files in an output directory, and how they get there."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+from remorapy.record.run import Run
+
+SUMMARY_TEXT = "remora_summary.txt"
+SUMMARY_JSON = "remora_summary.json"
+SUMMARY_HTML = "remora_summary.html"
+JOB_HDF5 = "remora.h5"
+NODES = "nodes"
+RUN = "nodes/run"  # the launcher's spool: the run, its nodes, and how it ended
+CLAIM = "nodes/claim"  # held by the agent that writes the report when the launcher can't
+
+
+def node_file(directory: str, node: str, kind: str) -> str:
+    """`kind` is spool, h5, digest, marks or ranks."""
+    name = re.sub(r"[^\w.@-]", lambda match: f"%{ord(match[0]):02x}", node)
+    return f"{directory}/{NODES}/{name}.{kind}"
+
+
+def work_directories(run: Run) -> list[str]:
+    """Where a node may keep its spool, best first. The last serves without a shared file system."""
+    tmpdir = run.settings.get("tmpdir")
+    chosen = [f"{tmpdir}/remora_{run.id}"] if tmpdir else []
+    return [*chosen, run.directory, f"{run.environment.get('TMPDIR', '/tmp')}/remora_{run.id}"]
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """A temporary name, renamed to `path` on success: readers never see half a file."""
+    folder, name = os.path.split(path)
+    temporary = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.part")
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def publish(path: str, data: bytes) -> None:
+    with replacing(path) as temporary, open(temporary, "wb") as file:
+        file.write(data)

@@ -1,0 +1,79 @@
+"""Reduces one node: spool in, HDF5 file and digest out. Agents, MPI ranks and `report` all do."""
+
+import contextlib
+import os
+
+from remorapy.messages import Problem
+from remorapy.record import hdf5, layout
+from remorapy.record.node import NodeRecord, SpoolFollower
+from remorapy.record.run import Run
+from remorapy.reduce import digest
+
+
+def _places(run: Run, directory: str) -> list[str]:
+    """The directory may have been moved since the run."""
+    local = [path for path in layout.work_directories(run) if path != run.directory]
+    return [directory, *(p for p in local if os.path.isdir(p) and os.stat(p).st_uid == os.getuid())]
+
+
+def _find(run: Run, name: str, directory: str, kind: str) -> str | None:
+    paths = (layout.node_file(place, name, kind) for place in _places(run, directory))
+    return next(filter(os.path.exists, paths), None)
+
+
+def read_node(run: Run, name: str, directory: str) -> NodeRecord | None:
+    """From the spool while there is one, else from the HDF5 file. None if neither is here."""
+    with contextlib.suppress(FileNotFoundError):  # somebody else just reduced it
+        if path := _find(run, name, directory, "spool"):
+            follower = SpoolFollower(path)
+            if record := follower.record():
+                return record
+            if follower.damage:
+                raise Problem(f"{path}: {follower.damage}")
+    path = _find(run, name, directory, "h5")
+    return hdf5.read(path) if path else None
+
+
+def _published_digest(name: str, directory: str) -> bytes | None:
+    try:
+        with open(layout.node_file(directory, name, "digest"), "rb") as file:
+            data = file.read()
+        digest.Digest(data)
+    except (OSError, Problem):
+        return None  # it can be made again
+    return data
+
+
+def reduce_node(run: Run, name: str, directory: str) -> tuple[bytes | None, bool]:
+    """The node's digest, if it recorded anything; and whether that is in `directory` too."""
+    spool_path = _find(run, name, directory, "spool")
+    if not spool_path and (data := _published_digest(name, directory)):
+        return data, True
+    record = read_node(run, name, directory)
+    if not record:
+        return None, False
+    is_shared = os.path.isdir(f"{directory}/{layout.NODES}")
+    home = directory if is_shared else _places(run, directory)[-1]
+    if not is_shared:
+        record.facts["samples_left_in"] = home
+    data = digest.make(record)
+    try:
+        # A spool without an end may be growing still, and its agent will publish a fuller result.
+        if spool_path and os.path.exists(spool_path):
+            hdf5.write(record, layout.node_file(home, name, "h5"))
+        if not spool_path or os.path.exists(spool_path):
+            layout.publish(layout.node_file(home, name, "digest"), data)
+    except OSError:  # full or read-only: the spool stays, and the summary needs only the digest
+        return data, False
+    if spool_path and record.end and not record.damage:
+        with contextlib.suppress(OSError):
+            os.unlink(spool_path)
+            if not spool_path.startswith(f"{home}/"):
+                _remove_scratch(spool_path)
+    return data, is_shared
+
+
+def _remove_scratch(spool_path: str) -> None:
+    nodes = os.path.dirname(spool_path)
+    os.rmdir(nodes)
+    os.rmdir(os.path.dirname(nodes))

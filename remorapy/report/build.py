@@ -1,0 +1,82 @@
+"""Writes all outputs of a job. The same code serves a finished, a killed and a running one."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+
+import h5py
+
+from remorapy.findings.evaluate import evaluate
+from remorapy.job.model import Job, assemble
+from remorapy.job.summary import Summary, summarize
+from remorapy.record import hdf5, layout
+from remorapy.report import text
+
+
+def conclude(job: Job) -> Summary:
+    """Figures and findings."""
+    summary = summarize(job)
+    summary["findings"] = evaluate(job, summary)
+    return summary
+
+
+def _fullness(summary: Summary) -> tuple[bool, int]:
+    return summary["complete"], sum(node["samples"] for node in summary["nodes"].values())
+
+
+def _existing(directory: str) -> Summary | None:
+    try:
+        with open(f"{directory}/{layout.SUMMARY_JSON}", "rb") as file:
+            summary: Summary = json.load(file)
+        _fullness(summary)
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return summary
+
+
+def _write_job_file(job: Job, summary_json: str) -> None:
+    path = f"{job.directory}/{layout.JOB_HDF5}"
+    file = hdf5.create(path)
+    file["summary"] = summary_json
+    links = file.create_group("nodes")
+    for node in job.nodes:
+        target = layout.node_file(".", node.name, "h5")[2:]
+        links[os.path.basename(target).removesuffix(".h5")] = h5py.ExternalLink(target, "/")
+    hdf5.save(file, path)
+
+
+def build(
+    directory: str,
+    gathered: Mapping[str, bytes] | None = None,
+    aggregation: str | None = None,
+    progress: Callable[[], None] = lambda: None,
+    html: bool | None = None,
+) -> str:
+    """Returns the text summary. A fuller result that is already there stays."""
+    for name, digest in (gathered or {}).items():
+        path = layout.node_file(directory, name, "digest")
+        if not os.path.exists(path):  # its node doesn't see this file system
+            layout.publish(path, digest)
+    job = assemble(directory, gathered, aggregation, progress)
+    summary = conclude(job)
+    with_page = job.settings.html if html is None else html
+    existing = _existing(directory)
+    if existing and _fullness(existing) > _fullness(summary):
+        path = f"{directory}/{layout.SUMMARY_TEXT}"
+        if os.path.exists(path):
+            with open(path, encoding="utf-8", errors="replace") as file:
+                return file.read()
+    if existing and not aggregation and _fullness(existing) == _fullness(summary):
+        summary["aggregation"] = existing.get("aggregation", job.aggregation)
+
+    screen = text.render(job, summary, with_page)
+    summary_json = json.dumps(summary, indent=1 if len(job.nodes) <= 64 else None, allow_nan=False)
+    layout.publish(f"{directory}/{layout.SUMMARY_TEXT}", screen.encode())
+    layout.publish(f"{directory}/{layout.SUMMARY_JSON}", summary_json.encode() + b"\n")
+    _write_job_file(job, summary_json)
+    progress()
+    if with_page:
+        from remorapy.report import page
+
+        layout.publish(f"{directory}/{layout.SUMMARY_HTML}", page.render(job, summary).encode())
+    return screen

@@ -1,0 +1,53 @@
+"""The Jinja2 environment of all templates. Those named *.html.j2 escape what they are given."""
+
+import functools
+import os
+
+import jinja2
+
+import remorapy.templates
+from remorapy import units
+from remorapy.installation import cache_folder
+from remorapy.messages import printable
+from remorapy.scheduler.hosts import fold
+
+FOLDER = remorapy.templates.__path__[0]
+
+
+class _Cache(jinja2.FileSystemBytecodeCache):
+    """Compiling the templates takes longer than the rest of a short job's report."""
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        try:
+            super().dump_bytecode(bucket)
+        except OSError:  # a home directory over its quota
+            return
+
+
+def parts(folder: str) -> list[str]:
+    """The templates in a folder, in the order of their names."""
+    return [f"{folder}/{name}" for name in sorted(os.listdir(f"{FOLDER}/{folder}"))]
+
+
+@functools.cache
+def environment() -> jinja2.Environment:
+    cache = cache_folder()
+    jinja = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(FOLDER),
+        autoescape=jinja2.select_autoescape(["html.j2"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        bytecode_cache=_Cache(cache) if cache else None,
+    )
+    jinja.filters |= {
+        "size": units.size,
+        "duration": units.duration,
+        "percent": units.percent,
+        "number": units.number,
+        "printable": printable,
+        "fold": fold,
+    }
+    jinja.globals["parts"] = parts
+    return jinja
