@@ -1,6 +1,12 @@
 """The job's GPUs. The sources are in remorapy/collect/gpu_*.py, imported only where a GPU is."""
 
+import time
+from typing import TYPE_CHECKING
+
 from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
+
+if TYPE_CHECKING:
+    from remorapy.collect.gpu_source import Source
 
 _ADDED_UP = ("B", "B/s", "W", "J", "FLOP/s", "count")
 
@@ -152,10 +158,47 @@ class Gpu(Collector):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        raise Unavailable("the node has no NVIDIA or AMD GPU driver")
+        if any(map(host.files.exists, ("proc/driver/nvidia", "dev/nvidiactl"))):
+            _let_the_job_start(host)
+            from remorapy.collect.gpu_nvml import Nvml
+
+            self._source: Source = Nvml(host, {m.dcgm_id: m.name[4:] for m in PROFILING})
+        elif devices := _amd_devices(host):
+            from remorapy.collect.gpu_amd import Amdgpu
+
+            self._source = Amdgpu(host, devices)
+        else:
+            raise Unavailable("the node has no NVIDIA or AMD GPU driver")
+        from remorapy.collect.gpu_allocation import Claims
+
+        self._claims = Claims(host, self._source)
 
     def read(self) -> Readings:
-        return {}
+        claims = self._claims.update()
+        rows = self._source.read([claim.card for claim in claims])
+        self.host.note(gpus=[claim.facts() for claim in claims])
+        readings: Readings = {}
+        for claim, values in zip(claims, rows, strict=True):
+            values["memory_job"] = claim.memory_bytes
+            for name, value in values.items():
+                readings[f"gpu.{name}:{claim.card.instance}"] = value
+        return readings
+
+    def close(self) -> None:
+        self._source.close()
+
+
+def _amd_devices(host: Host) -> list[str]:
+    names = host.files.names("sys/class/drm")  # also has connectors, such as card1-DP-1
+    devices = (f"sys/class/drm/{name}/device" for name in names if name[4:].isdigit())
+    return [device for device in devices if host.files.text(f"{device}/vendor") == "0x1002"]
+
+
+def _let_the_job_start(host: Host) -> None:
+    """Importing pynvml holds the interpreter, which the first sample, and so the job, waits for."""
+    for _ in range(25):
+        if host.job.membership.job_pid is None and not host.stopping:
+            time.sleep(0.01)
 
 
 COLLECTOR = Gpu

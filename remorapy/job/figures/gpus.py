@@ -1,0 +1,141 @@
+"""The job's GPUs, each and together. Activities are means over the job."""
+
+from collections import Counter
+from typing import Any
+
+from remorapy.collect.gpu_flops import PRECISIONS
+from remorapy.collect.gpu_source import Values
+from remorapy.job.model import Job, sum_known
+from remorapy.reduce.digest import Digest, known
+
+_ACTIVITIES = ("engine", "sm", "tensor", "dram", "hmma", "imma", "dfma", "fp16", "fp32", "fp64")
+_PROFILED = (*(f"{name}_active" for name in _ACTIVITIES), "int_active", "sm_occupancy")
+# With more of the GPU's busy time unprofiled, a mean would not be the job's.
+_MOST_UNPROFILED = 0.2
+_UNPROFILED_SLACK = 0.002  # of the job's time
+_LEAST_EXPLAINED = 0.9  # of the profiled time, for a FLOP rate
+_IDLE_UTIL = 0.005
+
+
+class _Statistics:
+    """Of one node, by the metric's name without "gpu."."""
+
+    def __init__(self, node: Digest) -> None:
+        self._of: dict[tuple[str, str], list[float | None]] = {}
+        for name in node.metrics:
+            if name.startswith("gpu.") and (series := node.series(name)):
+                rows = zip(series.instances, series.means, series.peaks, series.totals, strict=True)
+                for instance, *three in rows:
+                    self._of[instance, name[4:]] = [known(value) for value in three]
+
+    def of(self, instance: str) -> list[Values]:
+        """The means, the peaks and the totals that are known."""
+        own = {name: three for (i, name), three in self._of.items() if i == instance}
+        return [{n: v for n, three in own.items() if (v := three[k]) is not None} for k in range(3)]
+
+
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)
+
+
+def _flops(peak_flops: Values, means: Values, totals: Values) -> dict[str, Any]:
+    rate = means.get("flops")
+    if rate and means.get("sm_active"):  # total / mean is the time for which a series is known
+        known_s, profiled_s = totals["flops"] / rate, totals["sm_active"] / means["sm_active"]
+        rate = rate if known_s >= _LEAST_EXPLAINED * profiled_s else None
+    if rate is None or not peak_flops:
+        return dict.fromkeys(("tflops", "precision", "peak_tflops", "flops_share_of_peak"))
+    active = dict(means)
+    others = sum(means.get(f"{kind}_active", 0.0) for kind in ("hmma", "imma"))
+    active.setdefault("dfma_active", means.get("tensor_active", 0.0) - others)
+    pipe = max(peak_flops, key=lambda pipe: peak_flops[pipe] * active.get(pipe, 0.0))
+    return {
+        "tflops": rate / 1e12,
+        "precision": PRECISIONS[pipe] if rate else None,
+        "peak_tflops": peak_flops[pipe] / 1e12 if rate else None,
+        "flops_share_of_peak": rate / peak_flops[pipe],
+    }
+
+
+def _gpu(node: str, facts: dict[str, Any], statistics: _Statistics) -> dict[str, Any]:
+    means, peaks, totals = statistics.of(facts["instance"])
+    missing = facts.get("missing")
+    most_unprofiled = _MOST_UNPROFILED * means.get("util", 0.0) + _UNPROFILED_SLACK
+    if means.get("util_unprofiled", 0.0) > most_unprofiled or "sm_active" not in means:
+        missing = missing or "the GPU's work was too brief to measure them"
+        kept = ("util", "memory_util", "power", "throttled", "power_capped")
+        means = {name: means[name] for name in kept if name in means}
+    else:
+        missing = None
+    # Without the job's PIDs, all that is on the GPU is the job's unless others were seen there.
+    own_bytes = peaks.get("memory_job")
+    if not own_bytes and not facts.get("shared"):
+        own_bytes = peaks.get("memory_used", own_bytes)
+    copied = ("name", "has_tf32", "allocated", "shared", "memory_total_bytes")
+    return (
+        {"node": node, "uuid": facts["uuid"], "instance": facts["instance"]}
+        | {key: facts.get(key) for key in (*copied, "pcie_link_bytes_per_s")}
+        | {"util": means.get("util"), "util_peak": peaks.get("util")}
+        | {name: means.get(name) for name in _PROFILED}
+        | _flops(facts.get("peak_flops", {}), means, totals)
+        | {
+            "missing": missing,
+            "memory_peak_bytes": _whole(own_bytes),
+            "memory_bytes_per_s": means.get("memory_bandwidth"),
+            "pcie_bytes_per_s": sum_known(map(means.get, ("pcie_sent", "pcie_received"))),
+            "nvlink_bytes_per_s": sum_known(map(means.get, ("nvlink_sent", "nvlink_received"))),
+            "power_w": means.get("power"),
+            "energy_j": totals.get("energy", totals.get("power")),
+            "throttled_fraction": means.get("throttled"),
+            "power_capped_fraction": means.get("power_capped"),
+            "temperature_peak_c": peaks.get("temperature"),
+            "ecc_errors": _whole(totals.get("ecc_errors")),
+            "ecc_corrected": _whole(totals.get("ecc_corrected")),
+            "xid_errors": _whole(totals.get("xid_errors")),
+            "xid_codes": facts.get("xid_codes", []),
+        }
+    )
+
+
+def _mean(gpus: list[dict[str, Any]], key: str) -> float | None:
+    values = [gpu[key] for gpu in gpus if gpu[key] is not None]
+    return sum(values) / len(values) if values else None
+
+
+def _together(gpus: list[dict[str, Any]]) -> dict[str, Any]:
+    """A sum is given only if every GPU is in it."""
+    total = {key: _mean(gpus, key) for key in ("util", "sm_active", "tensor_active", "dram_active")}
+    for key in ("tflops", "memory_bytes_per_s"):
+        values = [gpu[key] for gpu in gpus]
+        total[key] = None if None in values else sum(values)
+    by_precision: Counter[str] = Counter()
+    for gpu in gpus:
+        by_precision[gpu["precision"]] += gpu["tflops"] or 0
+    return total | {
+        "precision": by_precision.most_common(1)[0][0],
+        "flops_share_of_peak": _mean(gpus, "flops_share_of_peak") if total["tflops"] else None,
+        "idle": sum(gpu["util"] is not None and gpu["util_peak"] < _IDLE_UTIL for gpu in gpus),
+    }
+
+
+def _unseen(job: Job, gpus: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Slurm tells the job's total, so the nodes named are those with less than an even share."""
+    count = (job.request.gpus or 0) - len(gpus)
+    if count <= 0 or not any("gpu" in node.fact("collectors", {}) for node in job.nodes):
+        return None
+    seen = Counter(gpu["node"] for gpu in gpus)
+    even = (count + len(gpus)) / len(job.node_names)
+    return {"count": count, "nodes": [name for name in job.node_names if seen[name] < even]}
+
+
+def figures(job: Job) -> dict[str, Any]:
+    gpus = []
+    for node in job.nodes:
+        if found := node.fact("gpus"):
+            statistics = _Statistics(node)
+            gpus += [_gpu(node.name, facts, statistics) for facts in found]
+    return {
+        "gpus": gpus,
+        "gpus_together": _together(gpus) if gpus else None,
+        "gpus_unseen": _unseen(job, gpus),
+    }
