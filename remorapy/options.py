@@ -14,7 +14,7 @@ remorapy: run a job, monitor its nodes, and learn what to change.
 
   remorapy srun ./app input.cfg       monitor every node of the job
   remorapy -p 5 mpirun ./app          sample every 5 seconds
-  remorapy report 7306879             rebuild the report of a job that was killed
+  remorapy report 7306879             rebuild the report of a killed job
 
 usage: remorapy [OPTION...] [--] COMMAND [ARG...]
        remorapy SUBCOMMAND [--help]
@@ -67,7 +67,7 @@ def parse(arguments: list[str], subcommands: list[str]) -> tuple[dict[str, Any],
             value = not flag.startswith("--no-") if is_switch else setting.parse(text)
         except ValueError as error:
             _refuse(f"{flag} {text}: {error}")
-        values[name] = values.get(name, []) + value if setting.repeatable else value
+        values[name] = [*values.get(name, []), value] if setting.repeatable else value
     if not command:
         _refuse("no command to run")
     return values, command

@@ -1,5 +1,6 @@
 """Every setting, declared once. Flags, variables, config keys, help and docs follow from it."""
 
+import functools
 import os
 import re
 import sys
@@ -7,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from remorapy.messages import cause, say
-from remorapy.units import parse_seconds
+from remorapy.units import parse_bytes, parse_seconds
 
 MAX_CONFIG_BYTES = 1 << 20
 
@@ -19,7 +20,8 @@ class Setting(NamedTuple):
     flags: str = ""  # as in the help: "-p --period SECONDS"
     variables: str = ""
     default_text: str = ""
-    repeatable: bool = False
+    repeatable: bool = False  # `parse` takes one item, and the value is a list
+    parse_variable: Callable[[Any], Any] | None = None  # where a variable is read differently
 
 
 def _setting(*fields: Any, **named: Any) -> Any:
@@ -93,6 +95,25 @@ def _hostfile(value: Any) -> list[str]:
     return read_hostfile(_path(value))
 
 
+def _alert(value: Any) -> list[Any]:
+    from remorapy.alert_rule import parse
+
+    return list(parse(_text(value)))
+
+
+def _size(value: Any) -> int:
+    size_bytes = parse_bytes(str(value))
+    if size_bytes != parse_bytes(str(value), bare_unit=1024):
+        raise ValueError("expected a size with its unit, such as 500M or 4G")
+    if size_bytes > 1 << 60:
+        raise ValueError("expected at most 1024P")
+    return size_bytes
+
+
+def _kilobytes(value: Any) -> int:
+    return _size(f"{parse_bytes(value, bare_unit=1024)}B")
+
+
 def _numbers(value: Any) -> dict[str, float]:
     if not isinstance(value, dict) or any(type(v) not in (int, float) for v in value.values()):
         raise ValueError("expected a table of numbers")
@@ -113,7 +134,7 @@ class Settings:
     output: str | None = _setting(
         _path,
         None,
-        "directory for the results; gets a new name if it exists",
+        "directory for the results; gets a suffix if taken",
         "-o --output DIR",
         "REMORA_OUTPUT",
         "remora_<jobid>",
@@ -127,6 +148,26 @@ class Settings:
         "all that work here",
     )
     html: bool = _setting(_switch, True, "write the HTML page", "--no-html", "REMORA_PLOT_RESULTS")
+    alert: list[list[Any]] = _setting(  # the fields of each `Rule`
+        _alert,
+        [],
+        "say when a metric crosses a value; repeatable",
+        "--alert 'METRIC>VALUE'",
+        default_text="none",
+        repeatable=True,
+    )
+    min_free: int = _setting(
+        _size,
+        0,
+        "end the job when a node has less memory left",
+        "--min-free SIZE",
+        "REMORA_FREEMEM",
+        "off",
+        parse_variable=_kilobytes,
+    )
+    prometheus: str | None = _setting(
+        _path, None, "keep a file for node_exporter up to date", "--prometheus DIR", "", "off"
+    )
     tmpdir: str | None = _setting(
         _path,
         None,
@@ -223,29 +264,44 @@ def _read_config(path: str) -> dict[str, Any]:
         return {}
 
 
+def _items(value: Any, parse: Callable[[Any], Any], source: str) -> list[Any]:
+    """Of a repeatable setting. One wrong item doesn't cost the others."""
+    parsed = []
+    for item in value if isinstance(value, list) else [value]:
+        try:
+            parsed.append(parse(item))
+        except ValueError as error:
+            say(f"ignoring {item!r} of {source}: {error}")
+    return parsed
+
+
 def load(flags: Mapping[str, Any] | None = None) -> Settings:
     """A flag beats the environment, which beats the config files. A wrong value only warns."""
-    offers: list[tuple[str, Any, str]] = []
+    offers: list[tuple[str, Callable[[Any], Any], Any, str]] = []
     for path in config_paths():
         for key, value in _read_config(path).items():
             name = key.lower().replace("-", "_")
-            if name in DECLARED:
-                offers.append((name, value, f"{key} = {value!r} in {path}"))
-            else:
+            if name not in DECLARED:
                 say(f"ignoring {key} in {path}: there is no such setting")
+                continue
+            parse = DECLARED[name].parse
+            if DECLARED[name].repeatable:
+                parse = functools.partial(_items, parse=parse, source=f"{key} in {path}")
+            offers.append((name, parse, value, f"{key} = {value!r} in {path}"))
     for name, setting in DECLARED.items():
         for variable in reversed(setting.variables.split()):
             if value := os.environ.get(variable, "").strip():
-                offers.append((name, value, f"{variable}={value}"))
+                parse = setting.parse_variable or setting.parse
+                offers.append((name, parse, value, f"{variable}={value}"))
 
     values = dict(flags or {})
     accepted: dict[str, Any] = {}
     sources: dict[str, str] = {}
-    for name, value, source in offers:
+    for name, parse, value, source in offers:
         if name in values:
             continue
         try:
-            parsed = DECLARED[name].parse(value)
+            parsed = parse(value)
         except ValueError as error:
             instead = sources.get(name) or f"the default ({default_text(DECLARED[name])})"
             say(f"ignoring {source}: {error}; using {instead}")

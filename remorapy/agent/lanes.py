@@ -21,8 +21,9 @@ class Step(NamedTuple):
 
 
 class Lane:
-    def __init__(self, host: Host, steps: list[Step], position: int = 0) -> None:
+    def __init__(self, host: Host, steps: list[Step], position: int = 0, late_s: float = 0) -> None:
         self._host = host
+        self._late_s = late_s  # behind the other lanes, for steps that use their readings
         self._steps = steps
         self._position = position
         self._since_s: float | None = None
@@ -37,6 +38,8 @@ class Lane:
         while True:
             is_last = host.stopping and self._position == 0
             began_s = time.monotonic()
+            if self._late_s and not is_last:
+                time.sleep(self._late_s)
             while step := self._advance():
                 step.run()
             if is_last:

@@ -1,6 +1,5 @@
 """One collector at work: opened, read and written to the spool, whatever it raises."""
 
-import math
 import struct
 import time
 from collections.abc import Callable
@@ -21,7 +20,8 @@ class Probe:
     ) -> None:
         self.name = name
         self.kind = kind
-        self.latest: tuple[float, Readings] = (math.nan, {})  # with its time.monotonic()
+        # Each is given every reading, with its time.monotonic(), and never raises.
+        self.listeners: list[Callable[[Collector, float, Readings], None]] = []
         self._host = host
         self._writer = writer
         self._set_status = set_status
@@ -67,7 +67,8 @@ class Probe:
             if list(readings) != self._keys:
                 self._declare(collector, list(readings))
             self._writer.add("sample", self.name, now, self._pack(*readings.values()))
-            self.latest = now, readings
+            for listener in self.listeners:
+                listener(collector, now, readings)
         if is_last:
             self._collector = None
             collector.close()

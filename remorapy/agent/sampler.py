@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from remorapy import __version__
 from remorapy.agent.lanes import Lane, Step
@@ -13,6 +14,9 @@ from remorapy.collect.collector import Host
 from remorapy.messages import cause
 from remorapy.record import layout, spool
 from remorapy.record.run import Run
+
+if TYPE_CHECKING:
+    from remorapy.agent.guard import Guard
 
 _HUNG_AFTER_S = 10.0
 _LAST_SAMPLE_S = 2.0
@@ -26,16 +30,23 @@ class Sampler:
         self.shout = shout  # every agent of the run, this one too, gets it in `hear`
         self._writer = spool.Writer()
         self._writer.add("node", name, run.to_dict())
-        self.host = Host(name, run, self._writer.add, warn)
+        self._facts: dict[str, Any] = {}
+        self.host = Host(name, run, self._record, warn)
         self._writer.add("zero", self.host.zero_s)
         self.host.note(hostname=os.uname().nodename, kernel=os.uname().release, version=__version__)
         self.directory: str | None = None  # where the spool is
         self.probes: list[Probe] = []
         self._statuses: dict[str, str] = {}
         self._lanes: list[Lane] = []
+        self._guard: Guard | None = None
         self._flushing = threading.Lock()
         self._noting = threading.Lock()
         self._clock_is_set = False
+
+    def _record(self, *entry: Any) -> None:
+        if entry[0] == "facts":
+            self._facts |= entry[1]
+        self._writer.add(*entry)
 
     def start(self, on_first_sample: Callable[[], None]) -> None:
         for name, load in catalog.selected(self.host.settings).items():
@@ -46,6 +57,7 @@ class Sampler:
                 self.host.warn(
                     f"collector {name}", f"can't load the {name} collector: {cause(error)}"
                 )
+        watching = self._start_watchers()
         pending = [on_first_sample]
 
         def announce() -> None:
@@ -54,10 +66,22 @@ class Sampler:
 
         steps = [Step(p.name, p.sample) for p in self.probes if not p.kind.own_thread]
         steps += [Step(_SPOOL, self._flush), Step("announce", announce)]
-        self._lanes = [Lane(self.host, steps)]
+        self._lanes = [Lane(self.host, steps), *watching]
         self._lanes += [
             Lane(self.host, [Step(p.name, p.sample)]) for p in self.probes if p.kind.own_thread
         ]
+
+    def _start_watchers(self) -> list[Lane]:
+        """What acts on the readings. A default run imports none of it."""
+        settings = self.host.settings
+        if not (
+            settings.alert or settings.min_free or settings.prometheus or settings.mode == "MONITOR"
+        ):
+            return []
+        from remorapy.agent import watchers
+
+        self._guard, lanes = watchers.start(self.host, self.probes, self._facts, self.shout)
+        return lanes
 
     def _set_status(self, name: str, status: str) -> None:
         with self._noting:
@@ -110,6 +134,8 @@ class Sampler:
 
     def hear(self, *words: object) -> None:
         """What an agent shouted."""
+        if self._guard:
+            self._guard.hear(*words)
 
     def watch(self, hung_after_s: float = _HUNG_AFTER_S) -> None:
         for lane in list(self._lanes):
@@ -123,6 +149,8 @@ class Sampler:
             self.host.warn(
                 "output", f"writing to {self.host.run.directory} hangs on {self.host.name}"
             )
+        elif name not in (probe.name for probe in self.probes):
+            self.host.warn(name, f"{name} hangs on {self.host.name}")
         else:
             self._set_status(name, "it hung")
             text = f"the {name} collector hangs on {self.host.name}; going on without it"
@@ -130,6 +158,8 @@ class Sampler:
 
     def stop(self, reason: str) -> None:
         """Take the last sample, and close the record. Returns within a few seconds."""
+        if self._guard:
+            self._guard.stop()
         self.host.stopping = True
         self.host.job.expire()
         deadline_s = time.monotonic() + _LAST_SAMPLE_S

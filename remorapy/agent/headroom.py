@@ -1,0 +1,92 @@
+"""How much memory the job can still take on this node before the kernel kills something."""
+
+import os
+import time
+from typing import NamedTuple
+
+from remorapy.collect.collector import Host
+from remorapy.collect.files import field, integer, read_once
+from remorapy.collect.process import PAGE_BYTES
+
+_SURVEY_EVERY_S = 10.0
+_UNLIMITED = 1 << 62
+# What the kernel can't give back. The use minus the cache would not do: they are in two files,
+# which a job that deletes a large file changes between two reads.
+_PAGES = (b"active_anon", b"inactive_anon", b"unevictable")
+_KERNEL = (b"pagetables", b"kernel_stack", b"slab_unreclaimable", b"sock", b"percpu", b"hugetlb")
+
+
+class Room(NamedTuple):
+    free_bytes: int
+    limit_bytes: int | None  # of the cgroup that is the tightest; None if the node is
+
+
+def _held_bytes(stat: bytes, version: int) -> int | None:
+    stat, label = b"\n" + stat, b"\ntotal_%s " if version == 1 else b"\n%s "
+    pages = [field(stat, label % name) for name in _PAGES]
+    if None in pages:
+        return None
+    held = sum(filter(None, pages))
+    if version == 1:  # it doesn't list page tables, which take 8 bytes a page
+        return held + held * 8 // PAGE_BYTES
+    return held + sum(field(stat, label % name) or 0 for name in _KERNEL)
+
+
+class Headroom:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._group = host.cgroup.group("memory")
+        self._folders: dict[int, str | None] = {}  # the cgroup of each of the job's processes
+        self._limits: dict[str, int] = {}
+        self._survey_due_s = 0.0
+
+    def read(self) -> Room | None:
+        """None if neither the node nor a cgroup tells."""
+        files = self._host.files
+        available_kb = field(files.once("proc/meminfo") or b"", b"MemAvailable:")
+        rooms = [] if available_kb is None else [Room(1024 * available_kb, None)]
+        if self._group:
+            self._survey()
+            for folder, limit in self._limits.items():
+                held = _held_bytes(files.once(f"{folder}/memory.stat") or b"", self._group.version)
+                if held is not None:
+                    rooms.append(Room(max(0, limit - held), limit))
+        return min(rooms, key=lambda room: room.free_bytes, default=None)
+
+    def _survey(self) -> None:
+        """Find the limits: ours, and tighter ones of the job's processes, such as a step's."""
+        assert self._group
+        pids, now_s = self._host.job.pids(), time.monotonic()
+        if now_s >= self._survey_due_s:
+            self._survey_due_s = now_s + _SURVEY_EVERY_S
+        elif pids == self._folders.keys():
+            return
+        self._folders = {pid: self._folders.get(pid) or self._folder_of(pid) for pid in pids}
+        self._limits = self._limits_above({self._group.folder})
+        tightest = min(self._limits.values(), default=_UNLIMITED)
+        # A small step that never had the room asked for is no reason to end the whole job.
+        self._limits |= {
+            folder: limit
+            for folder, limit in self._limits_above(set(self._folders.values())).items()
+            if self._host.settings.min_free < limit < tightest
+        }
+
+    def _folder_of(self, pid: int) -> str | None:
+        assert self._group
+        controller = "memory" if self._group.version == 1 else ""
+        for line in os.fsdecode(read_once(f"/proc/{pid}/cgroup") or b"").splitlines():
+            controllers, _, path = line.partition(":")[2].partition(":")
+            if controller in controllers.split(","):
+                return self._group.mount + path.rstrip("/")
+        return None
+
+    def _limits_above(self, leaves: set[str | None]) -> dict[str, int]:
+        assert self._group
+        folders = set()
+        for folder in leaves:
+            while folder and folder.startswith(self._group.mount):
+                folders.add(folder)
+                folder = os.path.dirname(folder)
+        name = "memory.limit_in_bytes" if self._group.version == 1 else "memory.max"
+        limits = {f: integer(self._host.files.once(f"{f}/{name}")) for f in folders}
+        return {folder: limit for folder, limit in limits.items() if limit and limit < _UNLIMITED}
