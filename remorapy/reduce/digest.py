@@ -18,6 +18,9 @@ from remorapy.reduce.samples import Samples, integrate
 # The more nodes, the less of each: (at most so many nodes, bins, bins for every instance).
 _RESOLUTION = ((4, 1024, True), (32, 256, True), (2048, 128, False), (math.inf, 64, False))
 _BURST_POINTS = 4 << 20  # for all nodes together
+# Kept finer than the bins, for the figures of phases, which may be marked on another node.
+_STEPPED = ("cpu.job", "io.read", "io.write", "memory.physical")
+_STEP_POINTS = 1 << 20  # of each, for all nodes together
 
 
 class Series(NamedTuple):
@@ -64,6 +67,28 @@ def _pack_bursts(samples: Samples, most_points: int) -> list[bytes]:
     return [zlib.compress(column.astype("<f4").tobytes(), 1) for column in steps.T]
 
 
+def _step_peaks(samples: Samples, record_high: Samples | None) -> Array:
+    """The most that a gauge is known to have reached between each sample and the one before."""
+    line = samples.combined()
+    peaks = np.fmax(line[:-1], line[1:])
+    if record_high and len(record_high.time_s) == len(line):
+        high = record_high.combined()
+        peaks = np.where(np.diff(high) > 0, np.fmax(peaks, high[1:]), peaks)
+    return np.asarray(peaks)
+
+
+def _pack_steps(samples: Samples, record_high: Samples | None, most_points: int) -> bytes:
+    if samples.metric.kind == "counter":
+        edges_s = np.r_[samples.time_s[0] - samples.span_s[0], samples.time_s]
+        values, merge = samples.combined() * samples.span_s, np.add.reduceat
+    else:
+        edges_s, values = samples.time_s, _step_peaks(samples, record_high)
+        merge = np.fmax.reduceat
+    rows = np.arange(0, len(values), max(1, math.ceil(len(values) / most_points)))
+    lengths_s = np.diff(np.r_[edges_s[rows], edges_s[-1]], prepend=0)
+    return np.concatenate([lengths_s, merge(values, rows)]).astype("<f4").tobytes()
+
+
 def make(record: NodeRecord) -> bytes:
     samples, attribution = attribute(record)
     run = record.run
@@ -74,6 +99,7 @@ def make(record: NodeRecord) -> bytes:
     width_s = thin.bin_width_s(duration_s, run.settings.get("period") or 1.0, most_bins)
     edges_s = thin.bin_edges_s(duration_s, width_s)
     burst_points = max(256, _BURST_POINTS // run.node_count)
+    step_points = max(128, _STEP_POINTS // run.node_count)
     content = {
         "name": record.name,
         "end": record.end,
@@ -83,11 +109,17 @@ def make(record: NodeRecord) -> bytes:
         "last_s": last_s,
         "duration_s": duration_s,
         "width_s": width_s,
-        "events": record.events,
+        "zero_s": record.zero_s,
+        "events": spool.pack(record.events),
         "facts": {name: spool.pack(fact) for name, fact in (record.facts | attribution).items()},
         "metrics": spool.pack([s.metric._asdict() for s in samples.values()]),
         "series": {name: _pack_series(s, edges_s, with_detail) for name, s in samples.items()},
         "bursts": {n: _pack_bursts(s, burst_points) for n, s in samples.items() if s.metric.bursts},
+        "steps": {
+            name: _pack_steps(samples[name], samples.get("memory.peak"), step_points)
+            for name in _STEPPED
+            if name in samples
+        },
     }
     body = spool.pack(content)
     return spool.pack([spool.FORMAT, zlib.crc32(body), body])
@@ -118,14 +150,18 @@ class Digest:
         self.last_s: float = content["last_s"]
         self.duration_s: float = content["duration_s"]
         self.width_s: float = content["width_s"]
-        self.events: list[dict[str, Any]] = content["events"]
+        self.zero_s: float = content["zero_s"]  # the node's CLOCK_MONOTONIC when the job began
         self.metrics = _metrics(content["metrics"])
         self.edges_s = self._own_edges_s = thin.bin_edges_s(self.duration_s, self.width_s)
-        self._facts, self._series, self._bursts = (
-            content["facts"],
-            content["series"],
-            content["bursts"],
-        )
+        self._events, self._facts = content["events"], content["facts"]
+        self._series, self._bursts = content["series"], content["bursts"]
+        self._steps = content["steps"]
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        """Each has "kind" and "time_s"."""
+        events: list[dict[str, Any]] = spool.unpack(self._events)
+        return events
 
     def fact(self, name: str, default: Any = None) -> Any:
         """What a collector noted, or what `attribution` concluded."""
@@ -192,6 +228,12 @@ class Digest:
             np.cumsum(np.frombuffer(zlib.decompress(c), "<f4"), dtype=float) for c in columns
         )
         return time_s, counts
+
+    def steps(self, name: str) -> tuple[Array, Array] | None:
+        """Times, and between each two a counter's increase or a gauge's peak. For a few metrics."""
+        numbers = np.frombuffer(self._steps.get(name, b""), "<f4").astype(float)
+        count = len(numbers) // 2
+        return (np.cumsum(numbers[: count + 1]), numbers[count + 1 :]) if count else None
 
 
 def known(value: float) -> float | None:

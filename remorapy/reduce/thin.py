@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from remorapy.record.node import Array
 
@@ -54,3 +55,19 @@ def extremes(time_s: Array, span_s: Array, line: Array, edges_s: Array) -> tuple
         for pick in (np.fmin, np.fmax)
     )
     return low, high
+
+
+def changes(line: Array) -> NDArray[np.intp]:
+    """The rows that a stepped line needs: the first, the last, and where it changes."""
+    needed = np.r_[True, line[1:] != line[:-1]]
+    needed[-1] = True
+    return np.flatnonzero(needed)
+
+
+def turning_points(line: Array, most_points: int) -> NDArray[np.intp]:
+    """The first and last row, and those of the least and greatest value in equal stretches."""
+    length = math.ceil(len(line) / max(1, most_points // 2 - 1))
+    stretches = np.pad(line, (0, -len(line) % length), "edge").reshape(-1, length)
+    firsts = np.arange(len(stretches)) * length
+    rows = firsts + stretches.argmin(axis=1), firsts + stretches.argmax(axis=1)
+    return np.unique(np.concatenate([[0, len(line) - 1], *rows]))
