@@ -1,0 +1,143 @@
+"""What `remorapy.load` returns: a run's figures, and every sample of one node at a time."""
+
+import contextlib
+import difflib
+import json
+from typing import Any, NamedTuple
+
+from remorapy.findings.evaluate import evaluate
+from remorapy.job.model import Job
+from remorapy.job.summary import Summary, summarize
+from remorapy.messages import Problem, cause
+from remorapy.record import layout, manifest, spool
+from remorapy.record.metric import Metric
+from remorapy.record.node import Array
+from remorapy.reduce import digest
+from remorapy.reduce.attribution import attribute
+from remorapy.reduce.node import read_node
+from remorapy.reduce.samples import Samples
+from remorapy.scheduler.hosts import fold
+
+
+class TimeSeries(NamedTuple):
+    """One metric on one node. Row i holds for the `span_s[i]` seconds that end at `time_s[i]`."""
+
+    name: str
+    node: str
+    unit: str  # of the values; a counter gives its rate
+    scope: str  # "job": the job's own; "node": everything on the node
+    time_s: Array
+    span_s: Array
+    values: Array  # the instances combined; NaN is unknown
+    instances: dict[str, Array]  # each core, GPU or file system; empty if it has none
+
+
+def _digest(recorded: manifest.Manifest, name: str, directory: str) -> digest.Digest | None:
+    """Made in memory unless a final one is there: reading a run changes nothing in it."""
+    published = None
+    path = layout.node_file(directory, name, "digest")
+    with contextlib.suppress(OSError, Problem), open(path, "rb") as file:
+        published = digest.Digest(file.read())
+    if published and published.end:
+        return published
+    record = read_node(recorded.run, name, directory)
+    return digest.Digest(digest.make(record)) if record else published
+
+
+def _read_job(directory: str, recorded: manifest.Manifest) -> Job:
+    nodes, missing = [], {}
+    for name in recorded.nodes:
+        try:
+            if node := _digest(recorded, name, directory):
+                nodes.append(node)
+            else:
+                missing[name] = "no record"
+        except (Problem, OSError) as error:
+            missing[name] = cause(error)
+    if not nodes:
+        name, why = next(iter(missing.items()))
+        raise Problem(f"no node of {directory} can be read ({name}: {why})")
+    return Job(directory, recorded, nodes, missing)
+
+
+def _summary(job: Job) -> Summary:
+    """The one that was written, if it is final; else that of the record as it is now."""
+    path = f"{job.directory}/{layout.SUMMARY_JSON}"
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError), open(path, "rb") as file:
+        summary: Summary = json.load(file)
+        spool.check_format(summary["format"], path)
+        if summary["complete"] and isinstance(summary["findings"], list):
+            return summary
+    summary = summarize(job)
+    return summary | {"findings": evaluate(job, summary)}
+
+
+class Results:
+    """A run as it was when loaded. docs/export.md describes it."""
+
+    def __init__(self, wanted: str | int | None) -> None:
+        try:
+            self.directory = manifest.find(None if wanted is None else str(wanted))
+            self.job = _read_job(self.directory, manifest.read(self.directory))
+        except OSError as error:
+            raise Problem(cause(error)) from error
+        self.summary = _summary(self.job)
+        self.totals: dict[str, Any] = {
+            key: value for key, value in self.summary.items() if not isinstance(value, list | dict)
+        }
+        self.findings: list[dict[str, Any]] = self.summary["findings"]
+        self.phases: list[dict[str, Any]] = self.summary.get("phases", [])
+        self.nodes = [node.name for node in self.job.nodes]
+        self.metrics: dict[str, Metric] = self.job.metrics
+        self.unreadable = dict(self.job.missing)  # nodes whose samples are not all here, and why
+        self._held: dict[str, dict[str, Samples]] = {}
+
+    def __repr__(self) -> str:
+        return f"<remorapy run {self.directory} on {fold(self.nodes)}: {len(self.metrics)} metrics>"
+
+    def samples(self, node: str) -> dict[str, Samples]:
+        """All of a node's metrics. Only the node that was last asked for stays in memory."""
+        if node not in self._held:
+            if node not in self.nodes:
+                why = self.job.missing.get(node) or f"the run's nodes are {fold(self.nodes)}"
+                raise Problem(f"no samples of {node}: {why}")
+            self._held.clear()
+            try:
+                record = read_node(self.job.run, node, self.directory)
+            except OSError as error:
+                raise Problem(cause(error)) from error
+            if not record:
+                left_in = self.job.nodes[self.nodes.index(node)].fact("samples_left_in")
+                path = layout.node_file(self.directory, node, "h5")
+                raise Problem(
+                    f"the samples of {node} were left on it, in {left_in}"
+                    if left_in
+                    else f"{path} is missing"
+                )
+            if record.damage:
+                self.unreadable[node] = record.damage
+            self._held[node] = attribute(record)[0]
+        return self._held[node]
+
+    def series(self, name: str, node: str | None = None) -> TimeSeries:
+        """Every sample of a metric. `node` may be left out of a run on one node."""
+        if name not in self.metrics:
+            near = difflib.get_close_matches(name, self.metrics) or sorted(self.metrics)
+            raise Problem(f"this run has no metric {name}; it has {', '.join(near)}")
+        if node is None and len(self.job.node_names) > 1:
+            raise Problem(f"name one of the run's nodes, {fold(self.nodes)}: series(name, node)")
+        node = self.nodes[0] if node is None else node
+        if not (samples := self.samples(node).get(name)):
+            raise Problem(f"{node} has no readings of {name}")
+        samples = samples._replace(values=samples.values.copy())  # the caller may change them
+        columns = zip(samples.instances, samples.values.T, strict=True)
+        return TimeSeries(
+            name,
+            node,
+            samples.metric.shown_unit,
+            samples.metric.scope,
+            samples.time_s.copy(),
+            samples.span_s.copy(),
+            samples.combined(),
+            {instance: column for instance, column in columns if instance},
+        )
