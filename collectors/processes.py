@@ -67,7 +67,7 @@ class Processes(Collector):
         host.job.on_exit.append(self._take_ended)
 
     def _row(self, process: Process, seen_s: float, boot_s: float) -> Row:
-        read_bytes, write_bytes = process.own_io[4:] if process.own_io else (None, None)
+        io, (cpu_before_ns, read_before, written_before) = process.own_io, process.earlier
         return [
             process.pid,
             process.stat.parent,
@@ -75,13 +75,13 @@ class Processes(Collector):
             process.rank,
             round(max(0.0, boot_s + process.stat.started_ticks * TICK_NS / 1e9), 2),
             seen_s,
-            process.cpu_ns / 1e9,
+            (process.cpu_ns - cpu_before_ns) / 1e9,
             process.peak_bytes,
             process.threads,
             process.cpus,
             process.waiting,
-            read_bytes,
-            write_bytes,
+            io[4] - read_before if io else None,
+            io[5] - written_before if io else None,
             1,
         ]
 

@@ -84,7 +84,7 @@ class Agent:
         reason = self._sample()
         self._sampler.stop(reason)
         if reason == "stopped":
-            self._send("stopped", self._terminated)
+            self._send("stopped")
             if self._serve():
                 return
         self._finish_alone(must_ask=reason != "stopped")
@@ -103,6 +103,7 @@ class Agent:
                 return "stopped"
             if give_up_s is None and (self._terminated or self._orphaned):
                 host.note(interrupted_s=host.elapsed_s(), terminated=self._terminated)
+                self._send("interrupted")
                 give_up_s = time.monotonic() + _SAMPLE_ON_S
                 signal.alarm(_OUTLIVE_S)
             self._sampler.watch()
@@ -123,6 +124,7 @@ class Agent:
             if kind == "reduce":
                 self._reduce()
             if kind == "terminated":
+                self._send("interrupted")
                 signal.alarm(_OUTLIVE_S)
                 if not self._launcher_answers():
                     break

@@ -43,6 +43,7 @@ class JobProcesses:
         self.membership = Membership(run)
 
         self._is_ranks = run.launch == "ranks"
+        self._is_attached = run.attached is not None
         self._newcomers = Newcomers()
         self._bystanders: dict[int, tuple[Role, int]] = {}
         self._doubted: set[int] = set()
@@ -86,6 +87,10 @@ class JobProcesses:
             for stat in self._newcomers.take(self.processes):
                 self._consider(stat, first_look=stat.pid not in doubted)
         self._read_bystanders()
+        if self._is_attached and self._sample == 1:  # what they did before is not ours to count
+            self._sums = [0] * len(ACCOUNT)
+            for process in self.processes.values():
+                process.earlier = process.cpu_ns, *process.io[4:]
 
         # Under `srun remorapy`, the launchers' accounts repeat what we saw of their children.
         combine = max if self._is_ranks else int.__add__

@@ -86,7 +86,7 @@ class Membership:
         """Also returns the environment, where it had to be read."""
         if stat.pid in (self._pid, self.launcher) or stat.parent == self._pid:
             return Role.MONITOR, b""
-        if stat.parent in job:
+        if stat.parent in job or stat.pid == self._run.attached:
             return Role.JOB, read_environment(stat.pid)
         is_new = stat.started_ticks >= self._since_ticks
         adopted = stat.parent == self.launcher
@@ -105,6 +105,8 @@ class Membership:
                 b"",
             )  # a copy of the launcher: the job before its exec, or a helper
         if marker == self._run.id or (adopted and stat.pid == self.job_pid):
+            return Role.JOB, environment
+        if self._run.attached == 0 and in_job and marker != MONITOR:
             return Role.JOB, environment
         if marker == MONITOR:
             return (Role.MONITOR if adopted else Role.NEIGHBOUR if in_job else Role.STRANGER), b""

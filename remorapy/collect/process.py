@@ -94,6 +94,7 @@ class Process:
         self.cpu_ns = 0
         self.io = [0] * 6
         self.own_io: list[int] | None = None  # before it reaped a child, whose I/O the kernel adds
+        self.earlier: tuple[int, ...] = (0, 0, 0)  # CPU, read and written before we attached
         self.threads = 1
         self.cpus = ""
         self.waiting: float | None = None  # the share of its runnable time spent without a CPU

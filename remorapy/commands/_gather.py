@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from typing import Any
 
 import mpi4py
@@ -45,6 +46,10 @@ def main(arguments: list[str]) -> int:
         own = name, reduce_node(run, name, run.directory)[0]
     except (Problem, OSError):
         own = name, None  # still take part, or the others would wait
+    # A blocking call spins, on a core that a slower rank may share.
+    everyone = world.Ibarrier()
+    while not everyone.Test():
+        time.sleep(0.005)
     for node, digest in world.gather(own) or []:
         if digest:
             _tell("digest", node, digest)

@@ -4,13 +4,13 @@ import os
 import resource
 import signal
 import time
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from remorapy.collect.files import field, read_once
 from remorapy.collect.process import parse_io, read_stat
 from remorapy.launcher.inherited import CATCHABLE, Inherited, libc
 from remorapy.launcher.signals import Relay
-from remorapy.record.run import ACCOUNT
+from remorapy.record.run import ACCOUNT, Ending
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_DUMPABLE = 4
@@ -86,6 +86,15 @@ class Command:
         self.peak_bytes = max(self.peak_bytes, usage.ru_maxrss * 1024)
         if pid == self.pid:
             self.status, self.elapsed_s = status, ended_s - self.started_s
+
+    def reaped(self) -> list[Any]:
+        """The fields of an agent's `Reaped`."""
+        return [self.account, self.peak_bytes, self.floor_bytes]
+
+    def ending(self, company: bool) -> Ending:
+        assert self.status is not None
+        code = os.waitstatus_to_exitcode(self.status)
+        return Ending(self.elapsed_s, code if code >= 0 else None, max(0, -code) or None, company)
 
     def wait(self) -> None:
         if self.status is None:

@@ -11,7 +11,6 @@ import shlex
 import signal
 import time
 
-from remorapy.launcher.command import Command
 from remorapy.launcher.fleet import Fleet
 from remorapy.launcher.inherited import libc
 from remorapy.messages import cause, say, show
@@ -26,18 +25,9 @@ _DISMISS_S = 1.0
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
-def finish(run: Run, ending: Ending, command: Command, fleet: Fleet, record: spool.Writer) -> None:
+def finish(run: Run, ending: Ending, fleet: Fleet, record: spool.Writer) -> None:
     settings = Settings(run.settings)
-    reaped = [command.account, command.peak_bytes, command.floor_bytes]
-    if run.launch == "ranks":
-        from remorapy.launcher import ranks
-
-        merged = ranks.meet(run, ending, reaped, command.started_s, fleet)
-        if not merged:
-            return
-        ending, reaped = merged
     fleet.send_clock()
-    fleet.broadcast("reaped", *reaped)
     fleet.broadcast("stop", ending._asdict())
 
     reading, writing = os.pipe()

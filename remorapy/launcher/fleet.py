@@ -122,7 +122,8 @@ class Fleet:
             say(fields[1], topic=fields[0])
         elif kind == "stopped":
             self.stopped.add(node)
-            self.terminated |= fields[0]
+        elif kind == "interrupted":
+            self.terminated = True
         elif kind == "digest":
             if node not in self.stopped:
                 self.lose({node}, "it was told to terminate")

@@ -39,6 +39,7 @@ class Run(NamedTuple):
     launcher_host: str  # see `host_key`
     launcher_pid: int
     log: str | None  # the file that is the job's stderr
+    attached: int | None = None  # `remorapy attach`: the PID, or 0 for a whole Slurm job
 
     def to_dict(self) -> dict[str, Any]:
         return self._asdict() | {"request": self.request._asdict()}

@@ -64,7 +64,8 @@ def attribute(record: NodeRecord) -> tuple[dict[str, Samples], dict[str, Any]]:
     }
     peak, upper = (_highest(_column(record, f"memory.{name}")) for name in ("peak", "peak_upper"))
     if not all_seen:
-        least, most = _cgroup_peak(record, samples, alone and on_time)
+        from_start = on_time and record.run.attached is None
+        least, most = _cgroup_peak(record, samples, alone and from_start)
         peak = max(peak, least) if peak is not None and least else peak
         upper = max(most, peak) if most is not None and peak is not None else None
     if peak == 0 and (upper or facts.get("processes_seen")):

@@ -50,7 +50,7 @@ def outcome(summary: Summary) -> str:
         return f"killed by {names.get(summary['signal']) or 'signal ' + str(summary['signal'])}"
     if summary["exit_code"] is not None:
         return f"exit {summary['exit_code']}"
-    return summary["cause"] or "no exit recorded"
+    return summary["cause"] or ("attached" if summary["attached"] else "no exit recorded")
 
 
 def _period(job: Job) -> str:

@@ -9,6 +9,7 @@ import time
 
 from remorapy.collect.files import read_once
 from remorapy.collect.process import read_stat
+from remorapy.messages import Problem
 from remorapy.record.run import MARKER, MONITOR, Request
 from remorapy.scheduler import hosts
 from remorapy.scheduler.allocation import Allocation, Group, own_node
@@ -189,6 +190,30 @@ def discover(is_mpi_rank: bool) -> Allocation:
     for group in groups:
         names += node_names(group, set(names)).values()
     return Allocation("slurm", names, parse_request(own), tuple(groups))
+
+
+def enter(job: str) -> tuple[Allocation, str]:
+    """Take on the environment of a running job. Returns also its script."""
+    for name in [n for n in os.environ if re.match(r"SLURM(?!_CONF|_CLUSTER_NAME|_JWT)|SRUN_", n)]:
+        del os.environ[name]
+    if not re.fullmatch(r"\d+([_+]\d+)?", job):
+        raise Problem(f"{job} is not a Slurm job id")
+    shown = _show_job(job)
+    found = re.match(
+        r"JobId=(\d+).*?UserId=\S*\((\d+)\).*?JobState=(\w+).*?\sNodeList=(\S*)", shown, re.S
+    )
+    if not found:
+        raise Problem(
+            f"job {job}: {shown.strip()[:200] or 'scontrol is missing or does not answer'}"
+        )
+    job_id, owner, state, nodes = found.groups()
+    if int(owner) != os.getuid():
+        raise Problem(f"job {job} belongs to another user")
+    if state != "RUNNING":
+        raise Problem(f"job {job} is {state.lower()}, not running")
+    os.environ.update(SLURM_JOB_ID=job_id, SLURM_JOB_NODELIST=nodes)
+    script = re.search(r"^\s*Command=(/.*)", shown, re.M)
+    return discover(is_mpi_rank=False), script[1] if script else f"job {job}"
 
 
 def node_names(group: Group, taken: set[str]) -> dict[str, str]:

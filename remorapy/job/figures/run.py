@@ -29,12 +29,15 @@ def _probably_out_of_memory(node: Digest, killed: bool) -> bool:
 def _cause(job: Job) -> tuple[str | None, list[str]]:
     """Why the job did not end by itself, as far as is known, and on which nodes."""
     ending, request = job.ending, job.request
-    if nodes := [node.name for node in job.nodes if (node.total("memory.oom_kills") or 0) > 0.5]:
-        return "out of memory", nodes
-    if ending and ending.exit_code == 0:
+    certain = {node.name for node in job.nodes if (node.total("memory.oom_kills") or 0) > 0.5}
+    if not certain and ((ending and ending.exit_code == 0) or job.run.attached is not None):
         return None, []
-    if nodes := [n.name for n in job.nodes if _probably_out_of_memory(n, _killed(job, n))]:
-        return "probably out of memory", nodes
+    if nodes := [
+        n.name
+        for n in job.nodes
+        if n.name in certain or _probably_out_of_memory(n, _killed(job, n))
+    ]:
+        return "out of memory" if certain else "probably out of memory", nodes
     told_s = [
         node.fact("interrupted_s", node.last_s) for node in job.nodes if node.fact("terminated")
     ]
@@ -63,6 +66,7 @@ def figures(job: Job) -> dict[str, Any]:
         "signal": job.ending.signal if job.ending else None,
         "cause": cause,
         "cause_nodes": nodes,
+        "attached": job.run.attached is not None,
         "complete": job.complete,
         "started_epoch_s": job.run.started_epoch_s,
         "elapsed_s": job.elapsed_s,

@@ -1,0 +1,66 @@
+"""Describes a run, takes its directory, and starts its agents."""
+
+import os
+import resource
+import time
+
+from remorapy.collect.process import host_key
+from remorapy.launcher import describe, directory, links
+from remorapy.launcher.fleet import Fleet
+from remorapy.messages import say
+from remorapy.record import spool
+from remorapy.record.run import Run
+from remorapy.scheduler.allocation import Allocation
+from remorapy.settings import Settings
+
+_AGENT_WAIT_S = 4.5  # with our own start, the job waits 5 s at most
+_LOCAL_AGENT_WAIT_S = 1.0
+_LAUNCHER_SETTINGS = ("hosts", "hostfile", "ssh")  # of no use to agents or reports
+
+
+def _describe(
+    argv: list[str], settings: Settings, allocation: Allocation, attached: int | None
+) -> Run:
+    run_id = os.urandom(8).hex()
+    if allocation.launch == "ranks":
+        from remorapy.scheduler.slurm import step_id
+
+        run_id = step_id()
+    run = Run(
+        id=run_id,
+        command=describe.command(argv),
+        directory="",
+        started_epoch_s=time.time(),
+        launch=allocation.launch,
+        node_count=len(allocation.nodes),
+        request=allocation.request,
+        environment=describe.environment(),
+        settings={k: v for k, v in vars(settings).items() if k not in _LAUNCHER_SETTINGS},
+        launcher_host=host_key(),
+        launcher_pid=os.getpid(),
+        log=describe.log_file(),
+        attached=attached,
+    )
+    return run._replace(directory=settings.output or directory.default_name(run))
+
+
+def start(
+    argv: list[str],
+    settings: Settings,
+    allocation: Allocation,
+    began_s: float,
+    attached: int | None = None,
+) -> tuple[Run, spool.Writer, Fleet]:
+    """Returns when the agents have taken their first sample, or have had their time."""
+    run, record = directory.take(_describe(argv, settings, allocation, attached), allocation.nodes)
+    if len(allocation.nodes) > 1:  # two descriptors for each ssh
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    is_follower = run.launch == "ranks" and os.environ.get("SLURM_LOCALID") != "0"
+    fleet = Fleet([] if is_follower else links.routes(run, allocation, settings))
+    wait_s = _LOCAL_AGENT_WAIT_S if run.launch in ("local", "ranks") else _AGENT_WAIT_S
+    fleet.wait_for(lambda: fleet.ready, min(wait_s, began_s + _AGENT_WAIT_S - time.monotonic()))
+    if settings.verbose:
+        waited_s = time.monotonic() - began_s
+        say(f"{len(fleet.ready)} of {len(fleet.nodes)} agents up after {waited_s:.3f} s")
+    return run, record, fleet

@@ -1,0 +1,168 @@
+"""What goes wrong in the monitor costs one line, and what was recorded is never lost."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from running import REMORAPY, Output, python, remorapy, unavailable, wait_until
+
+JOB = ["sh", "-c", "sleep 0.5; echo done; exit 3"]
+
+
+def unharmed(result):
+    return (result.returncode, result.stdout) == (3, "done\n")
+
+
+def test_an_output_directory_that_cannot_be_made():
+    Path("file").write_text("mine")
+    result = remorapy("-o", "file/out", *JOB)
+    assert unharmed(result)
+    assert result.stderr.count("\n") == 1
+    assert "can't write to" in result.stderr
+    assert Path("file").read_text() == "mine"
+
+
+@pytest.mark.parametrize("filler_kib", [0, 48, 64], ids=["at the end", "meanwhile", "at once"])
+def test_a_full_disk(filler_kib):
+    if subprocess.run(["unshare", "-rm", "true"]).returncode:
+        unavailable("no mount namespaces")
+    script = f"""mkdir small; mount -t tmpfs -o size=64k tmpfs small
+        head -c {filler_kib}k /dev/zero >small/filler; "$@" """
+    command = ["unshare", "-rm", "sh", "-c", script, "-", REMORAPY, "-p", "0.02", "-o", "small/out"]
+    result = subprocess.run([*command, *JOB], capture_output=True, text=True)
+    assert unharmed(result)
+    (line,) = [line for line in result.stderr.splitlines() if line.startswith("remorapy:")]
+    assert "No space left on device" in line
+    assert "Traceback" not in result.stderr
+
+
+def test_a_file_size_limit_meant_for_the_job():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+
+    result = remorapy(*JOB, preexec_fn=limit)
+    assert unharmed(result)
+    assert len(result.warnings) == 1
+
+
+def test_a_collector_that_hangs():
+    Path("root/proc").mkdir(parents=True)
+    os.mkfifo("root/proc/diskstats")
+    shutil.copy("/proc/meminfo", "root/proc")
+    result = remorapy("--sysroot", "root", "-p", 0.1, "sh", "-c", "sleep 2; echo done; exit 3")
+    assert unharmed(result)
+    (warning,) = result.warnings
+    assert "the disk collector hangs" in warning
+    assert result.node["collectors"]["disk"] == "it hung"
+    assert result.node["samples"] > 10
+    assert result.job.nodes[0].peak("memory.total")
+
+
+def test_a_report_that_hangs_is_left_with_the_line_that_completes_it():
+    script = "mkfifo out/remora_summary.json; echo done; exit 3"
+    result = remorapy("--finish-timeout", 3, "-o", "out", "sh", "-c", script)
+    assert unharmed(result)
+    assert result.warnings[-1].endswith(f"remorapy report {Path('out').resolve()}")
+    os.unlink("out/remora_summary.json")
+    assert remorapy("report", "out").returncode == 0
+    assert Output("out").summary["exit_code"] == 3
+
+
+class Running:
+    """A job that holds 50 MiB until its input closes."""
+
+    def __init__(self):
+        code = "x = b'x' * (50 << 20); print(flush=True); open(0).read(); raise SystemExit(3)"
+        with open("log", "w") as log:
+            self.launcher = subprocess.Popen(
+                [REMORAPY, "-p", "0.1", "-o", "out", *python(code)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+            )
+        self.launcher.stdout.readline()
+        time.sleep(1)
+        children = psutil.Process(self.launcher.pid).children()
+        (self.agent,) = [c for c in children if "remorapy-python" in str(c.cmdline())]
+
+    def agent_is_gone(self):
+        return not self.agent.is_running() or self.agent.status() == psutil.STATUS_ZOMBIE
+
+    def end(self):
+        self.launcher.stdin.close()
+        return self.launcher.wait()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_dead_agent(number):
+    run = Running()
+    run.agent.send_signal(number)
+    wait_until(run.agent_is_gone)
+    assert not Path("out/remora_summary.txt").exists()
+    assert run.end() == 3
+    log = Path("log").read_text()
+    assert log.count("remorapy: ") == log.count("lost the agent") == 1
+    output = Output("out")
+    assert (output.summary["complete"], output.node["state"]) == (False, "partial")
+    assert output.summary["exit_code"] == 3
+
+
+def test_the_agent_reports_when_the_launcher_is_killed():
+    run = Running()
+    run.launcher.kill()
+    wait_until(run.agent_is_gone, 25)
+    run.end()
+    summary = Output("out").summary
+    assert (summary["complete"], summary["exit_code"]) == (False, None)
+    assert summary["memory_peak_bytes"] > 50 << 20
+    assert Path("log").read_text().count("REMORAPY SUMMARY") == 1
+
+
+def test_report_builds_everything_after_both_are_killed():
+    run = Running()
+    run.agent.kill()
+    run.launcher.kill()
+    run.end()
+    shutil.move("out", "moved")
+    result = remorapy("report")
+    assert result.returncode == 0
+    assert "Incomplete Record" in result.stdout
+    output = Output("moved")
+    assert not output.summary["complete"]
+    assert output.summary["elapsed_s"] > 0.5
+    assert output.summary["memory_peak_bytes"] > 50 << 20
+    assert {"remora.h5", "remora_summary.html"} <= set(os.listdir("moved"))
+
+
+def test_report_rebuilds_the_same_from_the_hdf5_files_alone():
+    first = remorapy("-p", 0.1, *JOB)
+    before = first.summary
+    for path in [*first.directory.glob("remora*"), *first.directory.glob("nodes/*.digest")]:
+        path.unlink()
+    assert remorapy("report", first.directory).stdout == first.text
+    assert Output(first.directory).summary == before
+
+
+def test_a_fuller_result_is_never_replaced():
+    first = remorapy(*JOB)
+    before = first.summary
+    for path in first.directory.glob("nodes/*.*"):
+        path.unlink()
+    remorapy("report", first.directory)
+    assert Output(first.directory).summary == before
+
+
+def test_report_names_what_is_wrong_with_a_directory():
+    assert "no remorapy output" in remorapy("report").stderr
+    assert "no directory 123" in remorapy("report", "123").stderr
+    Path("out/nodes").mkdir(parents=True)
+    assert "is not remorapy's output" in remorapy("report", "out").stderr
+    Path("out/nodes/run").write_bytes(b"remorapy spool 99\n")
+    newer = remorapy("report", "out")
+    assert (newer.returncode, "newer remorapy" in newer.stderr) == (1, True)
