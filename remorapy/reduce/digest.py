@@ -121,8 +121,23 @@ def make(record: NodeRecord) -> bytes:
             if name in samples
         },
     }
+    return seal(content)
+
+
+def seal(content: dict[str, Any]) -> bytes:
     body = spool.pack(content)
     return spool.pack([spool.FORMAT, zlib.crc32(body), body])
+
+
+def unseal(data: bytes) -> dict[str, Any]:
+    try:
+        version, checksum, body = spool.unpack(data)
+        if version != spool.FORMAT or zlib.crc32(body) != checksum:
+            raise ValueError("wrong format or checksum")
+    except (ValueError, TypeError) as error:
+        raise Problem(f"a digest is damaged: {error}") from error
+    content: dict[str, Any] = spool.unpack(body)
+    return content
 
 
 @functools.lru_cache(maxsize=64)
@@ -135,13 +150,7 @@ class Digest:
     """Unpacks its parts only when asked, so that thousands fit in memory."""
 
     def __init__(self, data: bytes) -> None:
-        try:
-            version, checksum, body = spool.unpack(data)
-            if version != spool.FORMAT or zlib.crc32(body) != checksum:
-                raise ValueError("wrong format or checksum")
-        except (ValueError, TypeError) as error:
-            raise Problem(f"a digest is damaged: {error}") from error
-        content = spool.unpack(body)
+        content = unseal(data)
         self.name: str = content["name"]
         self.end: str | None = content["end"]
         self.damage: str | None = content["damage"]
