@@ -69,8 +69,8 @@ def test_out_of_memory(cluster, launch):
 
 
 def test_a_full_page_cache_is_not_out_of_memory(cluster):
-    script = "remorapy -p 0.1 sh -c 'dd if=/dev/zero of=big bs=1M count=500 status=none; sleep 0.3; rm big; exit 1'"
-    summary = cluster.job(script, "--mem=300M").summary
+    fill = "dd if=/dev/zero of=big bs=1M count=500 status=none; sleep 0.3; rm big"
+    summary = cluster.job(f"remorapy -p 0.1 sh -c '{fill}; exit 1'", "--mem=300M").summary
     assert (summary["exit_code"], summary["cause"]) == (1, None)
     assert summary["memory_peak_bytes"] < 60 << 20
 

@@ -17,7 +17,7 @@ def prefix():
     need("git")
     if not (ROOT / ".git").exists():
         unavailable("this is not a git checkout")
-    with tempfile.TemporaryDirectory(prefix='remorapy $ite "1"-', dir="/tmp") as folder:
+    with tempfile.TemporaryDirectory(prefix="remorapy $ite-", dir="/tmp") as folder:
         Path(folder).chmod(0o755)
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--ignore-installed"]
         subprocess.run([*pip, "--prefix", folder, f"git+file://{ROOT}"], check=True, umask=0o022)

@@ -91,7 +91,7 @@ def _slurm_routes(run: Run, allocation: Allocation) -> list[Route]:
         nodes = list(names.values())
         ways: list[Callable[[], Link]] = [
             functools.partial(spawn, srun + options + own_command("_agent"), environment, nodes)
-            for options in ([group.gpu_options, []] if group.gpu_options else [[]])
+            for options in [*([option] for option in group.gpu_options), []]
         ]
         if "SLURMD_NODENAME" in os.environ and own_node() in nodes:
             ways.append(functools.partial(_fork, own_node(), run))

@@ -16,7 +16,7 @@ class Group(NamedTuple):
 
     nodes: list[str]
     options: list[str]
-    gpu_options: list[str]  # Slurm may refuse these
+    gpu_options: list[str]  # tried one by one: which of them Slurm takes depends on the request
 
 
 class Allocation(NamedTuple):

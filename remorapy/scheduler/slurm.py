@@ -143,7 +143,7 @@ def _groups(nodes: list[str], options: list[str], shown: str) -> list[Group]:
         Group(
             names,
             options + [f"--nodelist={hosts.fold(names)}"] * (len(by_count) > 1),
-            [f"--gpus-per-node={count}"] if count else [],
+            [f"--gpus-per-node={count}", f"--gpus={count * len(names)}"] if count else [],
         )
         for count, names in by_count.items()
     ]
