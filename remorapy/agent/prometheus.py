@@ -37,8 +37,11 @@ def _name(metric: Metric) -> str:
 def _gpu_labels(host: Host, instance: str, card: Mapping[str, Any]) -> Labels:
     """dcgm-exporter's. Its label for the node was `Hostname` until 2026."""
     index, _, mig = instance.partition(".")
+    minor = card.get("minor")  # its number on the node; `index` counts only the job's GPUs
     return {
-        "gpu": index,
+        "gpu": index if minor is None else str(minor),
+        "device": "" if minor is None else f"nvidia{minor}",
+        "pci_bus_id": card.get("pci_bus_id") or "",
         "UUID": card.get("parent_uuid") or card.get("uuid", ""),
         "modelName": card.get("name", ""),
         "Hostname": printable(host.name),

@@ -1,0 +1,157 @@
+"""What each node of a running job is doing now. The cost doesn't grow with the job's age."""
+
+import math
+import os
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from remorapy.messages import Problem, cause
+from remorapy.record import layout
+from remorapy.record.node import Array, NodeRecord, Raw, SpoolFollower
+from remorapy.record.run import Run
+from remorapy.record.schedule import period_at
+from remorapy.reduce.attribution import NODE_WIDE, attribute
+from remorapy.reduce.samples import Samples
+from remorapy.units import duration
+
+HISTORY = 30  # samples
+ENDED = "ended"
+_SILENT_PERIODS = 3
+_SILENT_S = 15.0  # more, for clocks that differ and file systems that cache
+
+# What is shown, and what `attribute` needs to tell the job's share.
+_WANTED = {
+    "cpu": ("job", "cgroup", "monitor", "neighbours", "strays", "user", "system"),
+    "memory": (
+        *("physical", "total", "available"),
+        *("cgroup", "cgroup_held", "cgroup_cache", "cgroup_faults"),
+    ),
+    "io": ("read", "write"),
+    "gpu": ("util", "memory_used"),
+}
+_NOTHING: Array = np.zeros(0)
+
+
+class Now(NamedTuple):
+    """Histories are shares from 0 to 1, and end with the present. NaN is unknown."""
+
+    name: str
+    trouble: str = ""  # why it has no figures
+    elapsed_s: float = 0.0
+    events: tuple[dict[str, Any], ...] = ()
+    cpu: Array = _NOTHING
+    memory: Array = _NOTHING
+    gpu: Array = _NOTHING
+    memory_bytes: float = math.nan
+    gpu_memory_bytes: float = math.nan
+    read_bytes_per_s: float = math.nan
+    write_bytes_per_s: float = math.nan
+    node_wide: bool = False
+
+
+class _Tail(SpoolFollower):
+    """Keeps the newest samples, and the first, with which the totals stay whole."""
+
+    def _arrays(self, collector: str, zero_s: float) -> list[Raw]:
+        blocks = self._columns[collector]
+        room = HISTORY + 2 if collector in _WANTED else 0
+        for block in reversed(blocks):
+            old = max(0, len(block.times) - room)
+            room -= len(block.times) - old
+            first, row_bytes = int(block is blocks[0]), 8 * len(block.keys)
+            del block.times[first:old], block.values[first * row_bytes : old * row_bytes]
+        blocks[:-1] = [block for block in blocks[:-1] if block.times]
+        if collector not in _WANTED:
+            return []
+        raws = super()._arrays(collector, zero_s)
+        return [raw for raw in raws if raw.metric.name.partition(".")[2] in _WANTED[collector]]
+
+
+def last(values: Array) -> float:
+    return float(values[-1]) if len(values) else math.nan
+
+
+def _figures(record: NodeRecord, elapsed_s: float, silent_s: float) -> Now:
+    samples, attribution = attribute(record)
+
+    def recent(name: str) -> Array:
+        """Nothing of a collector that has stopped answering."""
+        found: Samples | None = samples.get(name)
+        if not found or found.time_s[-1] < max(0.0, elapsed_s - silent_s):
+            return _NOTHING
+        return found.combined()[found.time_s > 0][-HISTORY:]
+
+    held = recent("memory.physical")
+    limit_bytes = record.facts.get("memory_limit_bytes") or math.nan
+    return Now(
+        record.name,
+        cpu=np.minimum(1, recent("cpu.job") / (record.facts.get("cores") or math.nan)),
+        memory=held / np.fmin(limit_bytes, last(recent("memory.total"))),
+        gpu=recent("gpu.util"),
+        memory_bytes=last(held),
+        gpu_memory_bytes=last(recent("gpu.memory_used")),
+        read_bytes_per_s=last(recent("io.read")),
+        write_bytes_per_s=last(recent("io.write")),
+        node_wide=attribution["basis"]["cpu"] == NODE_WIDE,
+    )
+
+
+class LiveNode:
+    def __init__(self, run: Run, directory: str, name: str) -> None:
+        self.now = Now(name, "not read yet")
+        self.spool: str | None = None
+        self.spool_bytes = 0
+        self._run = run
+        self._directory = directory
+        self._tail: _Tail | None = None
+        self._latest = self.now
+
+    def refresh(self) -> None:
+        name = self.now.name
+        try:
+            self.now = self._read()
+        except FileNotFoundError:
+            if os.path.exists(layout.node_file(self._directory, name, "digest")):
+                self.now = self._without_figures(ENDED)
+            elif self._run.settings.get("tmpdir"):
+                self.now = Now(name, "its samples stay in --tmpdir until the job ends")
+            else:
+                self.now = Now(name, "no record")
+        except (OSError, Problem) as error:
+            self.now = self._without_figures(cause(error))
+
+    def _without_figures(self, trouble: str) -> Now:
+        return Now(self.now.name, trouble, self._latest.elapsed_s, self._latest.events)
+
+    def _read(self) -> Now:
+        if not self.spool or not self._tail:
+            places = (self._directory, *layout.work_directories(self._run))
+            paths = (layout.node_file(place, self.now.name, "spool") for place in places)
+            self.spool = next(filter(os.path.exists, paths), None)
+            if not self.spool:
+                raise FileNotFoundError
+            self._tail = _Tail(self.spool)
+        with open(self.spool, "rb", buffering=0) as file:  # NFS checks its cache on opening
+            status = os.fstat(file.fileno())
+        if status.st_size != self.spool_bytes:
+            self._latest = self._take(self._tail.record(), self._tail.damage)
+            self.spool_bytes = status.st_size
+        age_s = time.time() - status.st_mtime
+        if age_s > self._silent_s(self._latest.elapsed_s) and self._latest.trouble != ENDED:
+            return self._without_figures(self._tail.damage or f"no sample for {duration(age_s)}")
+        return self._latest
+
+    def _silent_s(self, elapsed_s: float) -> float:
+        return _SILENT_S + _SILENT_PERIODS * period_at(elapsed_s, self._run.settings.get("period"))
+
+    def _take(self, record: NodeRecord | None, damage: str | None) -> Now:
+        if not record:
+            return Now(self.now.name, damage or "no record")
+        elapsed_s = max((float(raw.time_s[-1]) for raw in record.raw.values()), default=0.0)
+        if damage or record.end:
+            now = Now(self.now.name, damage or ENDED)
+        else:
+            now = _figures(record, elapsed_s, self._silent_s(elapsed_s))
+        return now._replace(elapsed_s=max(0.0, elapsed_s), events=tuple(record.events))
