@@ -4,11 +4,14 @@ import functools
 import os
 
 import jinja2
+from markupsafe import Markup
 
 import remorapy.templates
 from remorapy import units
+from remorapy.alert_rule import quantity
 from remorapy.installation import cache_folder
 from remorapy.messages import printable
+from remorapy.report.packing import columns, embed
 from remorapy.scheduler.hosts import fold
 
 FOLDER = remorapy.templates.__path__[0]
@@ -29,6 +32,12 @@ def parts(folder: str) -> list[str]:
     return [f"{folder}/{name}" for name in sorted(os.listdir(f"{FOLDER}/{folder}"))]
 
 
+def source(name: str) -> Markup:
+    """A style sheet or a script, as it is."""
+    with open(f"{FOLDER}/{name}", encoding="utf-8") as file:
+        return Markup(file.read())
+
+
 @functools.cache
 def environment() -> jinja2.Environment:
     cache = cache_folder()
@@ -46,8 +55,10 @@ def environment() -> jinja2.Environment:
         "duration": units.duration,
         "percent": units.percent,
         "number": units.number,
+        "quantity": quantity,
         "printable": printable,
         "fold": fold,
+        "embed": embed,
     }
-    jinja.globals["parts"] = parts
+    jinja.globals |= {"parts": parts, "source": source, "columns": columns}
     return jinja
