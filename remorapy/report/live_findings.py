@@ -14,7 +14,7 @@ from remorapy.reduce import digest
 from remorapy.reduce.node import read_node
 from remorapy.report.live_nodes import LiveNode
 
-_EVERY_S = 10.0
+_EVERY_S = 3.0
 _REST = 9  # times as long as the work took: a login node is shared
 _KEPT_BYTES = 512 << 20  # of samples in memory; nodes beyond that are read again each time
 

@@ -1,36 +1,35 @@
 """What each node of a running job is doing now. The cost doesn't grow with the job's age."""
 
+import dataclasses
 import math
 import os
+import struct
 import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from remorapy.messages import Problem, cause
-from remorapy.record import layout
+from remorapy.record import layout, spool
 from remorapy.record.node import Array, NodeRecord, Raw, SpoolFollower
 from remorapy.record.run import Run
 from remorapy.record.schedule import period_at
 from remorapy.reduce.attribution import NODE_WIDE, attribute
-from remorapy.reduce.samples import Samples
 from remorapy.units import duration
 
 HISTORY = 30  # samples
-ENDED = "ended"
+ENDED, UNREAD = "ended", "not read yet"
 _SILENT_PERIODS = 3
 _SILENT_S = 15.0  # more, for clocks that differ and file systems that cache
 
 # What is shown, and what `attribute` needs to tell the job's share.
 _WANTED = {
-    "cpu": ("job", "cgroup", "monitor", "neighbours", "strays", "user", "system"),
-    "memory": (
-        *("physical", "total", "available"),
-        *("cgroup", "cgroup_held", "cgroup_cache", "cgroup_faults"),
-    ),
-    "io": ("read", "write"),
-    "gpu": ("util", "memory_used"),
+    *("cpu.job", "memory.physical", "memory.total", "io.read", "io.write"),
+    *("gpu.util", "gpu.memory_used", "cpu.cgroup", "cpu.monitor", "cpu.neighbours", "cpu.strays"),
+    *("memory.cgroup", "memory.cgroup_held", "memory.cgroup_cache", "memory.cgroup_faults"),
 }
+_FOR_WHOLE_NODES = {"cpu.user", "cpu.system", "memory.available"}
 _NOTHING: Array = np.zeros(0)
 
 
@@ -51,22 +50,47 @@ class Now(NamedTuple):
     node_wide: bool = False
 
 
+class _NarrowReader(spool.Reader):
+    """Leaves out the metrics that the view has no use for."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._pickers: dict[str, struct.Struct | None] = {}
+
+    def entries(self) -> Iterator[spool.Entry]:
+        wanted = _WANTED | _FOR_WHOLE_NODES
+        for entry in super().entries():
+            if entry[0] == "sample":
+                if not (picker := self._pickers[entry[1]]):
+                    continue
+                entry[3] = b"".join(picker.unpack(entry[3]))
+            elif entry[0] == "metrics":
+                entry[1] = [metric for metric in entry[1] if metric["name"] in wanted]
+            elif entry[0] == "columns":
+                kept = {key: key.partition(":")[0] in wanted for key in entry[2]}
+                entry[2:] = [key for key in kept if kept[key]], {}, {}  # none of these wraps
+                fields = "".join("8s" if is_kept else "8x" for is_kept in kept.values())
+                self._pickers[entry[1]] = struct.Struct(fields) if entry[2] else None
+            yield entry
+
+
 class _Tail(SpoolFollower):
     """Keeps the newest samples, and the first, with which the totals stay whole."""
 
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._reader = _NarrowReader(path)
+
     def _arrays(self, collector: str, zero_s: float) -> list[Raw]:
         blocks = self._columns[collector]
-        room = HISTORY + 2 if collector in _WANTED else 0
+        room = HISTORY + 2
         for block in reversed(blocks):
             old = max(0, len(block.times) - room)
             room -= len(block.times) - old
             first, row_bytes = int(block is blocks[0]), 8 * len(block.keys)
             del block.times[first:old], block.values[first * row_bytes : old * row_bytes]
         blocks[:-1] = [block for block in blocks[:-1] if block.times]
-        if collector not in _WANTED:
-            return []
-        raws = super()._arrays(collector, zero_s)
-        return [raw for raw in raws if raw.metric.name.partition(".")[2] in _WANTED[collector]]
+        return super()._arrays(collector, zero_s) if blocks[0].times else []
 
 
 def last(values: Array) -> float:
@@ -74,11 +98,14 @@ def last(values: Array) -> float:
 
 
 def _figures(record: NodeRecord, elapsed_s: float, silent_s: float) -> Now:
-    samples, attribution = attribute(record)
+    usual = {name: raw for name, raw in record.raw.items() if name in _WANTED}
+    samples, attribution = attribute(dataclasses.replace(record, raw=usual))
+    if is_node_wide := attribution["basis"]["cpu"] == NODE_WIDE:
+        samples, _ = attribute(record)
 
     def recent(name: str) -> Array:
         """Nothing of a collector that has stopped answering."""
-        found: Samples | None = samples.get(name)
+        found = samples.get(name)
         if not found or found.time_s[-1] < max(0.0, elapsed_s - silent_s):
             return _NOTHING
         return found.combined()[found.time_s > 0][-HISTORY:]
@@ -94,13 +121,13 @@ def _figures(record: NodeRecord, elapsed_s: float, silent_s: float) -> Now:
         gpu_memory_bytes=last(recent("gpu.memory_used")),
         read_bytes_per_s=last(recent("io.read")),
         write_bytes_per_s=last(recent("io.write")),
-        node_wide=attribution["basis"]["cpu"] == NODE_WIDE,
+        node_wide=is_node_wide,
     )
 
 
 class LiveNode:
     def __init__(self, run: Run, directory: str, name: str) -> None:
-        self.now = Now(name, "not read yet")
+        self.now = Now(name, UNREAD)
         self.spool: str | None = None
         self.spool_bytes = 0
         self._run = run

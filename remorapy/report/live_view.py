@@ -10,7 +10,7 @@ import numpy as np
 from remorapy.messages import printable
 from remorapy.record.node import Array
 from remorapy.record.run import Run
-from remorapy.report.live_nodes import ENDED, HISTORY, Now, last
+from remorapy.report.live_nodes import ENDED, HISTORY, UNREAD, Now, last
 from remorapy.report.text import clip
 from remorapy.units import duration, size
 
@@ -56,7 +56,7 @@ def _is_alarmed(node: Now) -> bool:
 def _badness(node: Now) -> tuple[bool, bool, bool, float]:
     """Silent, short of memory, alarmed, and then the idlest."""
     busy = _mean((node.gpu if len(node.gpu) else node.cpu)[-_LATELY:].tolist())
-    is_silent = node.trouble not in ("", ENDED)
+    is_silent = node.trouble not in ("", ENDED, UNREAD)
     return is_silent, last(node.memory) > _FULL, _is_alarmed(node), -np.nan_to_num(busy, nan=2)
 
 
