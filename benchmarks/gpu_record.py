@@ -9,7 +9,7 @@ GPM_METRICS = (1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 20, 21, 60, 61)
 
 
 class Recorder:
-    """Reads the first GPU once a second, until the program ends."""
+    """Reads the first GPU once a second, until the program ends. The SM clock is a mean."""
 
     def __init__(self):
         nv.nvmlInit()
@@ -35,9 +35,13 @@ class Recorder:
         nv.nvmlGpmSampleGet(self._gpu, old)
         while True:
             began_s = time.time()
-            time.sleep(1)
+            clocks = []
+            for _ in range(10):
+                time.sleep(0.1)
+                clocks.append(nv.nvmlDeviceGetClockInfo(self._gpu, nv.NVML_CLOCK_SM))
             nv.nvmlGpmSampleGet(self._gpu, new)
-            self._frames.append((began_s, time.time(), self._basic() | _profiled(old, new)))
+            frame = self._basic() | _profiled(old, new) | {"clock1": round(sum(clocks) / 10)}
+            self._frames.append((began_s, time.time(), frame))
             old, new = new, old
 
     def _basic(self):
@@ -51,7 +55,6 @@ class Recorder:
             "process_memory": sum(process.usedGpuMemory or 0 for process in processes),
             "power_mw": nv.nvmlDeviceGetPowerUsage(gpu),
             "temperature0": nv.nvmlDeviceGetTemperature(gpu, 0),
-            "clock1": nv.nvmlDeviceGetClockInfo(gpu, nv.NVML_CLOCK_SM),
             "clock2": nv.nvmlDeviceGetClockInfo(gpu, nv.NVML_CLOCK_MEM),
             "throttle": nv.nvmlDeviceGetCurrentClocksThrottleReasons(gpu),
         }

@@ -49,6 +49,7 @@ _BASIC = (
         "252 DEV_FB_USED",
         "Frameworks keep what they once took, so this can be more than the program needs.",
     ),
+    _gauge("memory_free", "B", "Free GPU memory", "251 DEV_FB_FREE"),
     _gauge("memory_job", "B", "GPU memory of the job's processes")._replace(scope="job"),
     _gauge("power", "W", "GPU power", "155 DEV_POWER_USAGE", "Near the cap means hard work."),
     _counter("energy", "J", "GPU energy", "156 DEV_TOTAL_ENERGY_CONSUMPTION"),

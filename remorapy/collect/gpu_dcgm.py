@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING
 
 from remorapy.collect import gpu_profilers
 from remorapy.collect.collector import Host
-from remorapy.collect.gpu_source import Values
+from remorapy.collect.gpu_means import mean_of_known
+from remorapy.collect.gpu_source import PRESUMED, Values
 
 if TYPE_CHECKING:
     from remorapy.collect.gpu_nvml import NvmlCard
@@ -129,18 +130,17 @@ class Dcgm:
         values = dict.fromkeys(self._fields.values(), math.nan)
         own = rows.get(self._names.get(card.uuid, ""), [])
         for column, field in enumerate(self._columns):
-            if known := [row[column] for row in own if not math.isnan(row[column])]:
-                values[self._fields[field]] = sum(known) / len(known)
-            elif idle:
-                values[self._fields[field]] = 0.0  # nothing runs on a GPU without a process
-        return values
+            # Nothing runs on a GPU without a process, unless one came and went unseen.
+            numbers = [0.0] if idle and not own else [row[column] for row in own]
+            values[self._fields[field]] = mean_of_known(numbers)
+        return values | {PRESUMED: not own}
 
     def _run(self, cards: list["NvmlCard"]) -> None:
         try:
             if any(card.uuid not in self._names for card in cards):
                 self._discover(cards)
             if users := _users(cards):
-                self._yield_to(gpu_profilers.named(self._host))
+                self._yield_to(gpu_profilers.named(self._host, users))
                 self._yield_to(gpu_profilers.running(self._host, users))
                 self._watch(cards, users)
         except _Refused as refusal:

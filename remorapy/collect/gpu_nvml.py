@@ -1,7 +1,6 @@
 """NVIDIA GPUs through NVML. Importing this costs 20 MB, so only nodes with the driver do."""
 
 import math
-import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +9,15 @@ import pynvml
 from remorapy.collect import gpu_flops
 from remorapy.collect.collector import Host, Unavailable
 from remorapy.collect.gpu_gpm import Gpm
-from remorapy.collect.gpu_source import Values
+from remorapy.collect.gpu_means import Means
+from remorapy.collect.gpu_source import PRESUMED, Values
 
 if TYPE_CHECKING:
     from remorapy.collect.gpu_dcgm import Dcgm
 
 _POWER_CAP = 0x4
 _SLOWED = 0x8 | 0x20 | 0x40 | 0x80  # hardware slowdown, heat (software, hardware), power brake
-_COUNTERS_EVERY_S = 60.0  # they lose nothing by waiting, and the energy alone costs 5 ms
+_COUNTERS_EVERY = 10  # samples: they lose nothing by waiting, and the energy alone costs 5 ms
 _MOST_XIDS = 64  # in one sample
 # One direction of one lane, after its line code.
 _PCIE_LANE_BYTES_PER_S = {1: 0.25e9, 2: 0.5e9, 3: 0.985e9, 4: 1.969e9, 5: 3.938e9, 6: 7.563e9}
@@ -45,7 +45,7 @@ class NvmlCard:
         self.gpu_uuid: str = pynvml.nvmlDeviceGetUUID(gpu)
         self.gpm: Gpm | None = None
         self.xids = math.nan
-        self._counters_due_s = 0.0
+        self._samples = 0
 
         name = _ask(pynvml.nvmlDeviceGetName, self._own) or "NVIDIA GPU"
         self.capability = _ask(pynvml.nvmlDeviceGetCudaComputeCapability, gpu) or (0, 0)
@@ -60,8 +60,11 @@ class NvmlCard:
         top_mhz = _ask(pynvml.nvmlDeviceGetMaxClockInfo, gpu, pynvml.NVML_CLOCK_SM)
         lane = _PCIE_LANE_BYTES_PER_S.get(_ask(pynvml.nvmlDeviceGetMaxPcieLinkGeneration, gpu))
         lanes = _ask(pynvml.nvmlDeviceGetMaxPcieLinkWidth, gpu)
+        pci = _ask(pynvml.nvmlDeviceGetPciInfo, gpu)
         self.facts: dict[str, Any] = {
             "name": name,
+            "minor": _ask(pynvml.nvmlDeviceGetMinorNumber, gpu),
+            "pci_bus_id": pci and pci.busId,
             "has_tf32": self.capability >= (8, 0),
             "memory_total_bytes": memory.total if memory else None,
             "pcie_link_bytes_per_s": lane * lanes if lane and lanes else None,
@@ -77,15 +80,25 @@ class NvmlCard:
         found = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._own)
         return None if found is None else {p.pid: _scaled(p.usedGpuMemory) for p in found}
 
+    def read_unsteady(self) -> Values:
+        """What needs a mean over the interval."""
+        mhz = _ask(pynvml.nvmlDeviceGetClockInfo, self.gpu, pynvml.NVML_CLOCK_SM)
+        rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, self._own)
+        return {
+            "sm_clock": _scaled(mhz, 1e6),
+            "util": _scaled(rates and rates.gpu, 0.01),
+            "memory_util": _scaled(rates and rates.memory, 0.01),
+        }
+
     def read(self, is_last: bool) -> Values:
         gpu, memory = self.gpu, self._memory()
-        clock = pynvml.nvmlDeviceGetClockInfo
+        memory_mhz = _ask(pynvml.nvmlDeviceGetClockInfo, gpu, pynvml.NVML_CLOCK_MEM)
         reasons = _ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu)
         values = {
             "memory_used": _scaled(memory and memory.used),
+            "memory_free": _scaled(memory and memory.free),
             "temperature": _scaled(_ask(pynvml.nvmlDeviceGetTemperature, gpu, 0)),
-            "sm_clock": _scaled(_ask(clock, gpu, pynvml.NVML_CLOCK_SM), 1e6),
-            "memory_clock": _scaled(_ask(clock, gpu, pynvml.NVML_CLOCK_MEM), 1e6),
+            "memory_clock": _scaled(memory_mhz, 1e6),
             "throttle_reasons": _scaled(reasons),
             "throttled": _scaled(reasons and bool(reasons & _SLOWED)),
             "power_capped": _scaled(reasons and bool(reasons & _POWER_CAP)),
@@ -96,18 +109,15 @@ class NvmlCard:
 
     def _read_whole(self, is_last: bool) -> Values:
         gpu = self.gpu
-        rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, gpu)
         encoder = _ask(pynvml.nvmlDeviceGetEncoderUtilization, gpu)
         decoder = _ask(pynvml.nvmlDeviceGetDecoderUtilization, gpu)
         values = {
-            "util": _scaled(rates and rates.gpu, 0.01),
-            "memory_util": _scaled(rates and rates.memory, 0.01),
             "power": _scaled(_ask(pynvml.nvmlDeviceGetPowerUsage, gpu), 0.001),
             "encoder": _scaled(encoder and encoder[0], 0.01),
             "decoder": _scaled(decoder and decoder[0], 0.01),
         } | dict.fromkeys(("energy", "ecc_corrected", "ecc_errors"), math.nan)
-        if is_last or time.monotonic() >= self._counters_due_s:
-            self._counters_due_s = time.monotonic() + _COUNTERS_EVERY_S
+        self._samples += 1
+        if is_last or self._samples % _COUNTERS_EVERY == 1:
             values["energy"] = _scaled(_ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, gpu), 0.001)
             for kind, name in enumerate(("ecc_corrected", "ecc_errors")):
                 count = _ask(
@@ -128,8 +138,7 @@ class NvmlCard:
         # Two transfers in each cycle of the memory clock.
         most = _scaled(self._bus_bits, values["memory_clock"] * 2 / 8)
         values["memory_bandwidth"] = values.get("dram_active", math.nan) * most
-        # Zeros beside some utilization can also be a program that came and went between two looks.
-        unseen = math.isnan(values["sm_active"]) or not (self.gpm or values["engine_active"])
+        unseen = values.pop(PRESUMED, False) or math.isnan(values["sm_active"])
         values["util_unprofiled"] = values["util"] if unseen else 0.0
 
 
@@ -153,6 +162,7 @@ class Nvml:
         """`fields` names the profiling fields by their DCGM id."""
         self._host, self._fields = host, fields
         self._dcgm: Dcgm | None = None
+        self._means = Means(host)
         self._opened: set[NvmlCard] = set()
         try:
             pynvml.nvmlInit()
@@ -203,16 +213,15 @@ class Nvml:
             if card not in self._opened:
                 self._open(card)
         from_dcgm = self._dcgm.read([card for card in cards if not card.gpm]) if self._dcgm else {}
-        rows = []
-        for card in cards:
-            values = card.read(self._host.stopping)
+        rows = self._means.take([card.read_unsteady for card in cards])
+        for card, values in zip(cards, rows, strict=True):
+            values |= card.read(self._host.stopping)
             if card.gpm:
                 values |= card.gpm.read()
             elif self._dcgm:
                 values |= from_dcgm.get(card.uuid, {})
                 card.facts["missing"] = self._dcgm.problem
             card.derive(values)
-            rows.append(values)
         return rows
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 # One GPU's readings, by the metric's name without "gpu." and in its unit. NaN is unknown.
 Values = dict[str, float]
+PRESUMED = "presumed"  # among a source's profiling values: true if they were not measured
 
 
 class Card(Protocol):

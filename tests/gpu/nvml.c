@@ -62,6 +62,7 @@ PLAIN(NumGpuCores, unsigned, "cores")
 PLAIN(MemoryBusWidth, unsigned, "bus_bits")
 PLAIN(MaxPcieLinkGeneration, unsigned, "pcie_generation")
 PLAIN(MaxPcieLinkWidth, unsigned, "pcie_lanes")
+PLAIN(MinorNumber, unsigned, "minor_number")
 PLAIN(MaxMigDeviceCount, unsigned, "mig")
 PLAIN(GpuInstanceId, unsigned, "mig_id")
 PLAIN(Attributes_v2, unsigned, "sms")
@@ -95,15 +96,20 @@ int nvmlDeviceGetUtilizationRates(long h, unsigned *out) {
     GIVE(out[1], number(h - 1, "memory_util"));
     return OK;
 }
+int nvmlDeviceGetPciInfo_v3(long h, char *out) {
+    sprintf(out + 36, "00000000:%02lX:00.0", h);
+    return OK;
+}
 int nvmlDeviceGetTotalEccErrors(long h, int kind, int counter, u64 *out) {
     GIVE(*out, nth(h - 1, "ecc", kind));
     return OK;
 }
-/* Called once in each sample, and first. */
+/* Called once in each sample. */
 int nvmlDeviceGetMemoryInfo_v2(long h, u64 *out) {
     ticks[h - 1]++;
     GIVE(out[1], number(h - 1, "memory_total"));
     GIVE(out[4], number(h - 1, "memory_used"));
+    out[3] = out[1] - out[4];
     return OK;
 }
 int nvmlDeviceGetComputeRunningProcesses_v3(long h, unsigned *count, u64 *out) {
@@ -117,11 +123,19 @@ int nvmlDeviceGetComputeRunningProcesses_v3(long h, unsigned *count, u64 *out) {
 
 int nvmlEventSetCreate(long *out) { *out = 1; return OK; }
 int nvmlDeviceRegisterEvents(void) { return OK; }
+/* Times out once in each sample, which adds a byte to $FAKE_NVML.samples for the job to wait on. */
 int nvmlEventSetWait_v2(long set, u64 *out) {
     double codes[SIZE / 2];
-    if (xids_given >= list(0, "xids", codes)) return TIMEOUT;
-    out[0] = 1, out[2] = codes[xids_given++];
-    return OK;
+    char path[SIZE];
+    if (xids_given < list(0, "xids", codes)) {
+        out[0] = 1, out[2] = codes[xids_given++];
+        return OK;
+    }
+    sprintf(path, "%s.samples", getenv("FAKE_NVML"));
+    FILE *file = fopen(path, "a");
+    fputc('.', file);
+    fclose(file);
+    return TIMEOUT;
 }
 
 int nvmlGpmQueryDeviceSupport(long h, unsigned *out) {

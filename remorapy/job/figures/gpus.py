@@ -14,6 +14,7 @@ _PROFILED = (*(f"{name}_active" for name in _ACTIVITIES), "int_active", "sm_occu
 _MOST_UNPROFILED = 0.2
 _UNPROFILED_SLACK = 0.002  # of the job's time
 _LEAST_EXPLAINED = 0.9  # of the profiled time, for a FLOP rate
+_LEAST_FLOPS = 1e10  # below this, no precision stands out from stray instructions
 _IDLE_UTIL = 0.005
 
 
@@ -49,10 +50,11 @@ def _flops(peak_flops: Values, means: Values, totals: Values) -> dict[str, Any]:
     others = sum(means.get(f"{kind}_active", 0.0) for kind in ("hmma", "imma"))
     active.setdefault("dfma_active", means.get("tensor_active", 0.0) - others)
     pipe = max(peak_flops, key=lambda pipe: peak_flops[pipe] * active.get(pipe, 0.0))
+    computes = rate >= _LEAST_FLOPS
     return {
         "tflops": rate / 1e12,
-        "precision": PRECISIONS[pipe] if rate else None,
-        "peak_tflops": peak_flops[pipe] / 1e12 if rate else None,
+        "precision": PRECISIONS[pipe] if computes else None,
+        "peak_tflops": peak_flops[pipe] / 1e12 if computes else None,
         "flops_share_of_peak": rate / peak_flops[pipe],
     }
 
