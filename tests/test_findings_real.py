@@ -6,7 +6,6 @@ Others may be loading the machine, so no test relies on getting whole cores.
 import os
 import re
 import shlex
-import sys
 
 import pytest
 from running import python, remorapy, unavailable

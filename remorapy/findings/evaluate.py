@@ -66,6 +66,11 @@ def evaluate(job: Job, summary: Summary) -> list[dict[str, Any]]:
                 continue
             if finding := rule.check(case, **{key: table[key] for key in rule.thresholds}):
                 found[name] = finding
-    hidden = {symptom for name in found for symptom in RULES[name].hides}
+    hidden = {
+        symptom
+        for name, finding in found.items()
+        for symptom in found.keys() & RULES[name].hides
+        if finding.severity == "critical" or found[symptom].severity != "critical"
+    }
     worst_first = sorted(found, key=lambda name: (SEVERITIES.index(found[name].severity), name))
     return [_entry(job, name, found[name]) for name in worst_first if name not in hidden]

@@ -78,7 +78,7 @@ def on(case: Case, names: Sequence[str]) -> str:
 
 
 def tell_the_site(case: Case, names: Sequence[str]) -> str:
-    advice = "This is the hardware, not your program: tell your site's support."
+    advice = "This points to the hardware: tell your site's support."
     if len(names) <= _MOST_NAMED and (exclude := option(case, "exclude", names=fold(names))):
         advice += f" Meanwhile use {exclude}." * (len(exclude) <= 2 * _LONGEST_LIST)
     return advice

@@ -9,10 +9,16 @@ from remorapy.findings import wording
 from remorapy.findings.case import Case
 from remorapy.findings.node import Node
 from remorapy.findings.rule import GIB, MIB, Finding, rule
+from remorapy.job.figures.alerts import GUARD_CAUSE
 from remorapy.units import duration, percent, size
 
 _OWN_BYTES = 100 * MIB  # the script, srun and remorapy count against the limit too
 _STRETCHES = 5
+_ENDINGS = {
+    "out of memory": "ran out of memory",
+    "probably out of memory": "probably ran out of memory",
+    GUARD_CAUSE: "was stopped before it ran out of memory",
+}
 
 
 def _more_memory(case: Case, node: Node, factor: float) -> str:
@@ -66,16 +72,17 @@ def _steady_growth(case: Case, node: Node) -> _Growth | None:
 )
 def out_of_memory(case: Case) -> Finding | None:
     cause, names = case.summary["cause"] or "", case.summary["cause_nodes"]
-    if not cause.endswith("out of memory"):
+    if cause not in _ENDINGS:
         return None
     node = next(node for node in case.all_nodes if node.name == names[0])
-    message = f"The job {'probably ' * cause.startswith('probably')}ran out of memory"
-    message += wording.on(case, names)
+    message = f"The job {_ENDINGS[cause]}{wording.on(case, names)}"
     if limit_bytes := node.figures["memory_limit_bytes"]:
         message += f": its limit is {size(limit_bytes)}"
     elif total_bytes := node.figures["memory_total_bytes"]:
         message += f": the node has {size(total_bytes)}"
     advice = _more_memory(case, node, 2)
+    if cause == GUARD_CAUSE:
+        advice += f" The guard keeps {size(case.summary['guard']['min_free_bytes'])} free."
     if node in case.nodes and (growth := _steady_growth(case, node)):
         advice += f" It grew by {_rate(growth.bytes_per_s, growth.at_s)} to the end: is it a leak?"
     return Finding("critical", f"{message}.", advice, "memory.physical")

@@ -39,12 +39,15 @@ def ethernet_not_fabric(
 
 
 @rule("fabric-errors", needs_samples=False)
-def fabric_errors(case: Case, *, fabric_error_count: float = 10) -> Finding | None:
+def fabric_errors(case: Case, *, fabric_errors_per_hour: float = 10) -> Finding | None:
     fabric = case.summary.get("fabric") or {}
     errors, names = fabric.get("errors"), fabric.get("error_nodes")
-    if not errors or not names or errors < fabric_error_count:
+    # A sound link has a stray error now and then. A long job must not hide a burst of them.
+    hours = min(10.0, case.job.elapsed_s / 3600)
+    if not errors or not names or errors <= fabric_errors_per_hour * hours * len(names):
         return None
     if any(case.summary["nodes"][name]["shared"] for name in names):
         return None
     message = f"The fabric counted {count(errors, 'error')} on {wording.hosts(names)}."
-    return Finding("warning", message, wording.tell_the_site(case, names), "fabric.errors")
+    metric = next((f"{kind}.errors" for kind in fabric.get("series", ())), None)
+    return Finding("warning", message, wording.tell_the_site(case, names), metric)

@@ -40,13 +40,8 @@ def metadata_storm(case: Case, *, metadata_ops_per_s: float = 1000) -> Finding |
         kind = max(kinds, key=lambda kind: kinds[kind] or 0)
         message += f" ({percent(kinds[kind] / ops)} {kind})"
     advice = "Keep files open, use fewer and larger ones, or put small files in a local $TMPDIR."
-    metric = _charted(case, mounts[mount], "metadata")
+    metric = f"{mounts[mount]['type']}.metadata"
     return Finding("warning", f"{message}, which slows it for everyone.", advice, metric)
-
-
-def _charted(case: Case, filesystem: dict[str, Any], what: str) -> str | None:
-    names = (f"{filesystem.get('type')}.{what}", f"fs.{what}")
-    return next((name for name in names if name in case.job.metrics), None)
 
 
 def _small_calls(
@@ -80,6 +75,7 @@ def small_io(
                 many = ops - _own_ops(case) > small_io_per_s * elapsed_s
                 if many and amount and amount < small_io_bytes * ops:
                     calls, moved, place = ops, amount, f" on {mount}"
+                    metric = f"{figures['type']}.{plural}"
                     break
             else:
                 continue
@@ -138,4 +134,4 @@ def single_writer(
         f"{percent(min(1.0, written / total))} of the output."
     )
     advice = "If the others wait for it, write in parallel (MPI-IO, parallel HDF5) or less often."
-    return Finding("note", message, advice, "io.write")
+    return Finding("warning", message, advice, "io.write")
