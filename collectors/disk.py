@@ -13,7 +13,16 @@ _WHOLE_NODE = "Everything on the node, page cache write-back included."
 
 def _counter(name: str, unit: str, title: str, scale: float = 1, about: str = "") -> Metric:
     return Metric(
-        f"disk.{name}", unit, "counter", "node", title, about, scale, "disk", chart=bool(about)
+        f"disk.{name}",
+        unit,
+        "counter",
+        "node",
+        title,
+        about,
+        scale,
+        "disk",
+        chart=bool(about),
+        max_rate=100 if unit == "s" else 1e12,
     )
 
 

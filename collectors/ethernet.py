@@ -9,7 +9,16 @@ _WHOLE_NODE = "Everything on the node, file system traffic included."
 
 def _counter(name: str, unit: str, title: str, about: str = "") -> Metric:
     return Metric(
-        f"ethernet.{name}", unit, "counter", "node", title, about, 1, "interface", chart=bool(about)
+        f"ethernet.{name}",
+        unit,
+        "counter",
+        "node",
+        title,
+        about,
+        1,
+        "interface",
+        chart=bool(about),
+        max_rate=1e12,
     )
 
 

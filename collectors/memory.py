@@ -44,12 +44,14 @@ def _node(name: str, title: str, about: str = "") -> Metric:
 
 
 def _count(name: str, title: str) -> Metric:
-    return Metric(f"memory.{name}", "count", "counter", "node", title, chart=False)
+    return Metric(f"memory.{name}", "count", "counter", "node", title, chart=False, max_rate=1e10)
 
 
 def _swapped(name: str, title: str) -> Metric:
     about = "Any sustained swapping slows a job down badly."
-    return Metric(f"memory.{name}", "B", "counter", "node", title, about, scale=PAGE_BYTES)
+    return Metric(
+        f"memory.{name}", "B", "counter", "node", title, about, scale=PAGE_BYTES, max_rate=1e12
+    )
 
 
 class Memory(Collector):

@@ -19,7 +19,9 @@ def _memory(name: str, title: str, about: str = "") -> Metric:
 
 
 def _allocations(name: str, title: str, about: str = "") -> Metric:
-    return _memory(name, title, about)._replace(unit="count", kind="counter", scale=1)
+    return _memory(name, title, about)._replace(
+        unit="count", kind="counter", scale=1, max_rate=1e10
+    )
 
 
 class Numa(Collector):

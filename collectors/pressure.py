@@ -16,6 +16,7 @@ class Pressure(Collector):
             f"Waiting for {words}",
             f"The share of time in which at least one task on the node waited for {words}.",
             scale=1e-6,
+            max_rate=100,
         )
         for resource, words in _RESOURCES.items()
     )

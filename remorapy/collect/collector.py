@@ -79,6 +79,9 @@ class Collector:
     wraps: Mapping[str, float] = {}  # by key: the raw value at which a counter starts again
     ceilings: Mapping[str, float] = {}  # by key: the raw value at which a counter sticks
 
+    status = ""  # for `remorapy doctor`: what it found, in a few words
+    shortfall: Unavailable | None = None  # likewise: it works, but could give more
+
     def __init__(self, host: Host) -> None:
         self.host = host
 

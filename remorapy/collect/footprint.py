@@ -6,9 +6,10 @@ count once until a measurement says more, and one is made only when it matters a
 """
 
 import time
+from typing import NamedTuple
 
 from remorapy.collect.files import Files, field, read_once
-from remorapy.collect.process import PAGE_BYTES, Process
+from remorapy.collect.process import PAGE_BYTES, Process, read_stat
 
 MIB = 1 << 20
 _NEGLIGIBLE_BYTES = 32 * MIB
@@ -20,6 +21,21 @@ _BUDGET_S = 1.0  # at most so much measuring at once,
 _BUDGET_REFILL = 0.001  # and in the long run this share of one core
 _STILL_MAPPING_BYTES = 64 * MIB
 _HUGE_FAULT_BYTES = PAGE_BYTES * PAGE_BYTES // 8
+_STILL = 0.001
+_PAGING = {
+    b"\npgfault ": PAGE_BYTES,
+    b"\nnr_anon_pages ": PAGE_BYTES,
+    b"\nnr_mapped ": PAGE_BYTES,
+    b"\nthp_fault_alloc ": _HUGE_FAULT_BYTES,
+}
+
+
+class _Measured(NamedTuple):
+    anon_repeat: int  # how many of its bytes other processes account for
+    shared_repeat: int
+    shared_bytes: int
+    cpu_ns: int
+    faults: int
 
 
 class Footprint:
@@ -32,15 +48,16 @@ class Footprint:
         self._resident_bytes = 0  # with shared pages counted again and again
         self._doubt_bytes = 0  # how much more than `held_bytes` it may hold
         self._unmeasured_bytes = self._headroom_bytes = 0
-        self._repeats: dict[Process, tuple[int, int]] = {}  # measured: (anonymous, shared)
-        self._measured_shared: dict[Process, int] = {}
-        self._others_bytes: int | None = None  # the rest of the node, at the last measurement
+        self._measured: dict[Process, _Measured] = {}
+        self._released_bytes = 0  # the shares of those that ended since, now somebody else's
+        self._others_bytes = 0  # the least that the rest of the node has held since
         self._budget_s, self._budget_at_s = _BUDGET_S, time.monotonic()
 
         self._upper_bytes = self._exit_upper_bytes = self._exit_base_bytes = self._most_exits = 0
         self._largest_bytes = self._mapped_bytes = 0
         self._still_mapping = False
         self._dead_faults = 0
+        self._paging = [0] * len(_PAGING)
         self._huge_faults = self._read_huge_faults()
 
     @property
@@ -57,8 +74,10 @@ class Footprint:
         """`unseen` bounds the processes that came and went; `faults` is the job's total."""
         before_bytes, before_upper_bytes = self.held_bytes, self._ceiling_bytes()
         for process in gone:
-            self._repeats.pop(process, None)
-            self._measured_shared.pop(process, None)
+            if (then := self._measured.pop(process, None)) and (
+                then.anon_repeat or then.shared_repeat
+            ):
+                self._released_bytes += process.anon_bytes + process.shared_bytes
         if self.changed or gone:
             self._add_up(live)
         self._check_doubt(live)
@@ -70,6 +89,17 @@ class Footprint:
             self._take_exits(live, gone, unseen, faults, before_upper_bytes)
         self.changed = False
 
+    def may_have_moved(self) -> bool:
+        """False while the whole node has touched and freed next to nothing since the last True."""
+        vmstat = b"\n" + (self._files.read("proc/vmstat") or b"")
+        now = [field(vmstat, label) or 0 for label in _PAGING]
+        moved = zip(_PAGING.values(), now, self._paging, strict=True)
+        moved_bytes = sum(size * abs(count - before) for size, count, before in moved)
+        if now[0] and moved_bytes < max(MIB, _STILL * self.held_bytes):
+            return False
+        self._paging = now
+        return True
+
     def _ceiling_bytes(self) -> int:
         return self.held_bytes + self._doubt_bytes + self._headroom_bytes
 
@@ -77,11 +107,13 @@ class Footprint:
         anon = shared = sure_shared = most_shared = largest = 0
         resident = unmeasured = virtual = swap = headroom = 0
         for p in live.values():
-            anon_repeat, shared_repeat = self._repeats.get(p, (p.inherited_bytes, 0))
-            if p not in self._repeats:
+            if then := self._measured.get(p):
+                anon_repeat, shared_repeat = then.anon_repeat, then.shared_repeat
+                # Shared pages that it has mapped since may be anybody's.
+                known_shared = min(p.shared_bytes, then.shared_bytes)
+            else:
+                anon_repeat, shared_repeat, known_shared = p.inherited_bytes, 0, 0
                 unmeasured += anon_repeat
-            # Shared pages that it mapped since the last measurement may be anybody's.
-            known_shared = min(p.shared_bytes, self._measured_shared.get(p, 0))
             anon += max(0, p.anon_bytes - anon_repeat)
             sure_shared += max(0, known_shared - shared_repeat)
             shared += p.shared_bytes - known_shared
@@ -107,18 +139,27 @@ class Footprint:
         matters = max(_NEGLIGIBLE_BYTES, _TOLERANCE * self.held_bytes)
         if self._doubt_bytes <= matters:
             return
-        # Writing to a shared page copies it, which shows in the node's figure and nowhere else.
         others_bytes = self._node_bytes() - self.held_bytes
-        grown_bytes = others_bytes - (self._others_bytes or others_bytes)
-        self._others_bytes = min(others_bytes, self._others_bytes or others_bytes)
-        likely_bytes = self._unmeasured_bytes + max(0, grown_bytes)
-        if not self._repeats:
-            likely_bytes = self._doubt_bytes
-        self._doubt_bytes = max(0, min(self._doubt_bytes, likely_bytes, others_bytes))
+        self._others_bytes = min(self._others_bytes, others_bytes)
+        if self._measured:
+            # Writing to a shared page copies it, which no process's size shows; the node's does.
+            grown_bytes = others_bytes - self._others_bytes
+            if grown_bytes > matters and self._copied_bytes() + self._released_bytes < matters:
+                self._others_bytes, grown_bytes = others_bytes, 0  # somebody else's
+            self._doubt_bytes = min(self._doubt_bytes, self._unmeasured_bytes + grown_bytes)
+        self._doubt_bytes = max(0, min(self._doubt_bytes, others_bytes))
         if self._doubt_bytes > matters and self._measure(live):
             self._add_up(live)
             self._others_bytes = self._node_bytes() - self.held_bytes
             self._doubt_bytes = self._unmeasured_bytes
+
+    def _copied_bytes(self) -> int:
+        """At most: each copy is a page fault."""
+        faults = 0
+        for process, then in self._measured.items():
+            if process.cpu_ns != then.cpu_ns and (stat := read_stat(process.pid)):
+                faults += stat.faults - then.faults
+        return faults * PAGE_BYTES
 
     def _measure(self, live: dict[int, Process]) -> bool:
         """All that may share are measured together, or their shares would not add up."""
@@ -137,8 +178,8 @@ class Footprint:
             lost = [p for p, share in shares.items() if share is None]
             if any(p.anon_bytes + p.shared_bytes > _NEGLIGIBLE_BYTES for p in lost):
                 return False
-        self._repeats = {p: share for p, share in shares.items() if share}
-        self._measured_shared = {p: p.shared_bytes for p in self._repeats}
+        self._measured = {p: share for p, share in shares.items() if share}
+        self._released_bytes = 0
         return True
 
     def _take_spikes(self, live: dict[int, Process], before_bytes: int, exits: bool) -> None:
@@ -184,17 +225,20 @@ class Footprint:
                 self.peak_bytes = max(self.peak_bytes, own_bytes)
 
 
-def _read_shares(process: Process) -> tuple[int, int] | None:
-    """How much of its anonymous and of its shared memory other processes account for."""
+def _read_shares(process: Process) -> _Measured | None:
+    stat = read_stat(process.pid)
     rollup = read_once(f"/proc/{process.pid}/smaps_rollup") or b""
     pss, anon, shmem, anonymous, huge = (
         field(rollup, b"\n%s:" % label)
         for label in (b"Pss", b"Pss_Anon", b"Pss_Shmem", b"Anonymous", b"Private_Hugetlb")
     )
-    if pss is None or anonymous is None:
+    if not stat or pss is None or anonymous is None:
         return None
     if anon is None or shmem is None:  # before Linux 5.3
         own = max(0, pss - process.file_bytes // 1024)
         anon = min(own, anonymous)
         shmem = own - anon
-    return 1024 * (anonymous - anon), max(0, process.shared_bytes - 1024 * (shmem + (huge or 0)))
+    shared_repeat = max(0, process.shared_bytes - 1024 * (shmem + (huge or 0)))
+    return _Measured(
+        1024 * (anonymous - anon), shared_repeat, process.shared_bytes, process.cpu_ns, stat.faults
+    )

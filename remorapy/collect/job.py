@@ -5,6 +5,7 @@ total is the live processes, plus what the launcher reaped, plus the last readin
 somebody else reaped. Parents are read before their children, so nothing is seen in two places.
 """
 
+import os
 import resource
 import threading
 import time
@@ -18,6 +19,7 @@ from remorapy.record.run import ACCOUNT, Run
 
 _FEW = 16  # so few processes are read in full whenever they ran
 _DETAIL_EVERY = 64  # samples
+_REFRESH_EVERY = 32  # samples; address space grows without a page fault
 _SPARE_DESCRIPTORS = 2048  # for other collectors
 _MAX_BYSTANDERS = 256
 
@@ -101,34 +103,50 @@ class JobProcesses:
         self.memory.take_reaped(reaped.peak_bytes, reaped.floor_bytes)
 
     def _read_processes(self, forks: bool) -> list[Process]:
+        """The hot loop: most processes of most samples need no call into our own code."""
         gone = []
-        sample, clock_ns, few = self._sample, time.clock_gettime_ns, len(self.processes) <= _FEW
-        for process in self.processes.values():
+        sample, few = self._sample, len(self.processes) <= _FEW
+        paging = few or self.memory.may_have_moved()
+        thorough, refresh_turn = forks or paging, sample % _REFRESH_EVERY
+        clock_ns, pread, ran_ns = time.clock_gettime_ns, os.pread, 0
+        for p in self.processes.values():
             try:
-                cpu_ns = clock_ns(process.clock)
-                if cpu_ns != process.cpu_ns or sample >= process.next_detail:
-                    self._read(process, cpu_ns, forks, few)
+                cpu_ns = clock_ns(p.clock)
+                if sample < p.next_detail:
+                    if cpu_ns == p.cpu_ns:
+                        continue
+                    refresh = p.pid % _REFRESH_EVERY == refresh_turn
+                    quiet = not (thorough or refresh or p.has_children) and p.io_fd >= 0
+                    if quiet and pread(p.io_fd, 256, 0) == p.io_text:
+                        ran_ns += cpu_ns - p.cpu_ns
+                        p.cpu_ns = cpu_ns
+                        continue
+                    self._read(p, cpu_ns, forks or few, paging or refresh, few)
+                else:
+                    self._read(p, cpu_ns, True, True, True)
+            except PermissionError:  # it has become a zombie, or setuid
+                p.io_fd = -1
             except OSError:
-                gone.append(process)
+                gone.append(p)
+        self._sums[0] += ran_ns
         return gone
 
-    def _read(self, process: Process, cpu_ns: int, forks: bool, few: bool) -> None:
+    def _read(self, process: Process, cpu_ns: int, forks: bool, paging: bool, fully: bool) -> None:
         sums = self._sums
-        detail = self._sample >= process.next_detail
-        if detail or forks or few or process.has_children:
+        if forks or process.has_children:
             before = process.stat
             process.read_stat()
             after = process.stat
             sums[0] += after.children_cpu_ns - before.children_cpu_ns
             sums[1] += after.faults + after.children_faults - before.faults - before.children_faults
-        if process.read_memory(cpu_ns, always=detail or few):
+        if paging and process.read_memory(cpu_ns, always=fully):
             self.memory.changed = True
         io = process.io
         if process.read_io():
             sums[2:] = [s + a - b for s, a, b in zip(sums[2:], process.io, io, strict=True)]
         sums[0] += cpu_ns - process.cpu_ns
         process.cpu_ns = cpu_ns
-        if detail:
+        if self._sample >= process.next_detail:
             # Often while it is young, when names and pinning change; then spread over the samples.
             age = self._sample - process.first_sample
             later = _DETAIL_EVERY // 2 + process.pid % _DETAIL_EVERY
@@ -182,7 +200,7 @@ class JobProcesses:
         if parent:
             parent.has_children = True
         try:
-            self._read(process, time.clock_gettime_ns(process.clock), True, True)
+            self._read(process, time.clock_gettime_ns(process.clock), True, True, True)
         except OSError:
             self._bury([process])
             return

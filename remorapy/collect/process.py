@@ -1,7 +1,7 @@
 """One process, read as cheaply as what it did allows.
 
-Its CPU clock costs one system call and no parsing. A process whose clock stands still has not
-changed. For one that ran a little, two short files are compared with their last contents.
+Its CPU clock costs one system call and no parsing, and a process whose clock stands still has not
+changed. For one that ran, short files are compared with their last contents before any is parsed.
 """
 
 import os
@@ -18,6 +18,7 @@ _SPIKE_NS = 10_000_000
 _FORKED_WITHOUT_EXEC = 0x40
 _SIGCHLD_BIT = 1 << 16
 _MAX_THREADS_READ = 512
+_MEMORY_LABELS = b"RssAnon: RssShmem: RssFile: VmHWM: VmSize: VmSwap: HugetlbPages:".split()
 
 
 class Stat(NamedTuple):
@@ -110,7 +111,8 @@ class Process:
         self.inherited_bytes = 0  # of its anonymous pages, those that others may hold too
 
         self._fds: dict[str, int] | None = {} if keep_open else None
-        self._statm = self._io = b""
+        self.io_fd, self.io_text = -1, b""  # for a look at whether `read_io` is needed
+        self._statm = b""
         self._status_cpu_ns = self._detail_cpu_ns = -_SPIKE_NS
 
     def close(self) -> None:
@@ -155,9 +157,10 @@ class Process:
             return False
         except FileNotFoundError:  # a kernel without I/O accounting; the clock tells if it is gone
             return False
-        if data == self._io:
+        self.io_fd = self._fds["io"] if self._fds else -1
+        if data == self.io_text:
             return False
-        self._io, self.io = data, parse_io(data)
+        self.io_text, self.io = data, parse_io(data)
         if not self.stat.children_faults:
             self.own_io = self.io
         return True
@@ -176,19 +179,13 @@ class Process:
         return True
 
     def _take_status(self, status: bytes) -> None:
-        status = status[status.find(b"\nVmSize:") :]  # one byte, for a zombie
-        anon, shmem, file, high_water, self.virtual_bytes, self.swap_bytes, huge = (
-            1024 * (field(status, label) or 0)
-            for label in (
-                b"RssAnon:",
-                b"RssShmem:",
-                b"RssFile:",
-                b"VmHWM:",
-                b"VmSize:",
-                b"VmSwap:",
-                b"HugetlbPages:",
-            )
-        )
+        # These lines all read "Label: number kB". A zombie has none.
+        start = status.find(b"\nVmSize:")
+        words = status[start : start + 480].split()
+        kib = dict(zip(words[::3], words[1::3], strict=False)).get
+        anon, shmem, file, high_water, self.virtual_bytes, self.swap_bytes, huge = [
+            1024 * int(kib(label, 0)) for label in _MEMORY_LABELS
+        ]
         self.threads = max(self.threads, field(status, b"Threads:") or 1)
         self.anon_bytes, self.shared_bytes = anon, shmem + huge
         if not high_water:
