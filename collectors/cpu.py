@@ -14,7 +14,7 @@ _CPUS = "sys/devices/system/cpu"
 
 def _time(name: str, scope: str, title: str, scale: float, **more: object) -> Metric:
     metric = Metric(name, "s", "counter", "node", title, scale=scale, rate_unit="cores")
-    return metric._replace(scope=scope, **more)  # type: ignore[arg-type]
+    return metric._replace(scope=scope, max_rate=1e6 * (scope == "node"), **more)  # type: ignore[arg-type]
 
 
 class Cpu(Collector):
@@ -37,6 +37,7 @@ class Cpu(Collector):
             scale=_TICK_S,
             per="CPU",
             combine="mean",
+            max_rate=100,  # far above 1, since ticks come in lumps after a pause of the machine
         ),
         _time("cpu.user", "node", "CPU in programs", _TICK_S, about="Computing, or spinning."),
         _time(

@@ -37,8 +37,8 @@ def _load_builtin(name: str) -> "type[Collector]":
 
 def _may_have_plugins() -> bool:
     """importlib.metadata would cost every job 30 ms and 4 MB, so look before importing it."""
-    for folder in filter(os.path.isdir, sys.path):
-        for name in os.listdir(folder):
+    for folder in sys.path:
+        for name in os.listdir(folder) if os.access(f"{folder}/.", os.R_OK) else ():
             path = f"{folder}/{name}/entry_points.txt"
             if name.endswith("-info") and os.access(path, os.R_OK):
                 with open(path, "rb") as file:
@@ -74,6 +74,7 @@ def selected(settings: Settings) -> dict[str, Loader]:
 
     asked = [word for word in settings.collectors if word[0] != "-"]
     wanted = expand(asked) if asked else set(_BASIC if settings.mode == "BASIC" else available())
+    wanted.add("marks")  # they come from the job itself, whatever is sampled
     # Leaving out `nv_power` alone must not take the whole GPU with it.
     wanted -= expand([w[1:] for w in settings.collectors if w[0] == "-" and w[1:4] != "nv_"])
     if not settings.gpu:

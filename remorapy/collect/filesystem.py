@@ -98,6 +98,7 @@ class FileSystems(Collector):
         self._totals: dict[str, dict[str, int]] = {}
         self._fresh: dict[str, set[str]] = {}
         self._least_every_s = self.every_s
+        self._cost_s: float | None = None
 
     def scan(self) -> None:
         raise NotImplementedError
@@ -134,7 +135,14 @@ class FileSystems(Collector):
                     operations.append(value)
             if operations:
                 readings[f"{kind}.metadata:{mount}"] = sum(operations)
-        # Hundreds of targets or mounts are read less often, so that the job doesn't pay for them.
-        affordable_s = (time.thread_time() - began_s) / _CPU_SHARE
-        self.every_s = max(self._least_every_s, math.ceil(affordable_s) * (affordable_s > 1))
+        self._pace(time.thread_time() - began_s)
         return readings
+
+    def _pace(self, cost_s: float) -> None:
+        """Hundreds of targets or mounts are read less often, so that the job doesn't pay for them.
+
+        One dear reading is no reason yet, least of all the first, which opens and compiles.
+        """
+        affordable_s = min(cost_s, self._cost_s or cost_s / 3) / _CPU_SHARE
+        self._cost_s = cost_s
+        self.every_s = max(self._least_every_s, math.ceil(affordable_s) if affordable_s > 1 else 0)
