@@ -45,9 +45,8 @@ def packages(_environment, monkeypatch):
 
 
 def _snmp(retransmits, connections):
-    return {
-        "proc/net/snmp": f"Tcp: MaxConn CurrEstab RetransSegs\nTcp: -1 {connections} {retransmits}\n"
-    }
+    names = "Tcp: MaxConn CurrEstab RetransSegs"
+    return {"proc/net/snmp": f"{names}\nTcp: -1 {connections} {retransmits}\n"}
 
 
 def test_the_example_reaches_the_record_the_report_and_the_exports(packages):

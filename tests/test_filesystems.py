@@ -195,7 +195,7 @@ def test_dvs_has_requests_but_no_bytes():
 
 def test_gpfs_through_mmpmon():
     def answer(n):
-        line = f"_fs_io_s_ _n_ 1.1.1.1 _nn_ c1 _rc_ 0 _t_ 1 _tu_ 2 _cl_ a.b _fs_ gpfs0 _d_ 9 _br_ {n}000"
+        line = f"_fs_io_s_ _n_ 1.1.1.1 _nn_ c1 _rc_ 0 _t_ 1 _cl_ a.b _fs_ gpfs0 _d_ 9 _br_ {n}000"
         return {"answer": f"{line} _bw_ {n} _oc_ {n} _cc_ 1 _rdc_ {n} _wc_ 1 _dir_ 1 _iu_ 1\n"}
 
     path = program("mmpmon", f'[[ $(cat) == fs_io_s ]] && cat "{os.getcwd()}/root/answer"')
