@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from remorapy.export.selection import Selection, contributors
 from remorapy.messages import printable, say
@@ -56,6 +57,7 @@ class Tracks:
 
 class _Counter(NamedTuple):
     name: str
+    unit: str
     time_s: Array
     values: Array
 
@@ -70,14 +72,19 @@ def _counters(samples: Samples, by_instance: bool) -> Iterator[_Counter]:
     for instance, column in columns:
         known = ~np.isnan(column)
         if known.any():
-            name = f"{metric.name}{':' * bool(instance)}{instance} [{metric.shown_unit}]"
+            name = f"{metric.name}{':' * bool(instance)}{instance}"
             end_s, last = samples.time_s[known][-1], column[known][-1]
-            yield _Counter(name, np.r_[time_s[known], end_s], np.r_[column[known], last])
+            yield _Counter(
+                name,
+                f"[{metric.shown_unit}]",
+                np.r_[time_s[known], end_s],
+                np.r_[column[known], last],
+            )
 
 
-def _counter_events(counter: _Counter, pid: int, rows: Any) -> str:
-    name = json.dumps(printable(counter.name)).replace("%", "%%")
-    event = f'{{"ph":"C","pid":{pid},"name":{name},"ts":%d,"args":{{"value":%.9g}}}},\n'
+def _counter_events(counter: _Counter, pid: int, rows: NDArray[np.intp]) -> str:
+    name, unit = (json.dumps(printable(text)).replace("%", "%%") for text in counter[:2])
+    event = f'{{"ph":"C","pid":{pid},"name":{name},"ts":%d,"args":{{{unit}:%.9g}}}},\n'
     points = np.column_stack([np.maximum(counter.time_s[rows], 0) * 1e6, counter.values[rows]])
     return event * len(points) % tuple(points.ravel().tolist())
 

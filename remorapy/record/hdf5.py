@@ -1,7 +1,9 @@
 """A node's record as an HDF5 file: every raw sample, with what is needed to read it."""
 
+import io
 import json
 import os
+import zlib
 from typing import Any
 
 import h5py
@@ -15,6 +17,7 @@ from remorapy.record.run import Run
 
 _CHUNK_VALUES = 1 << 16
 _WORTH_COMPRESSING = 512
+_SEAL = b"remorapy crc32 "  # and four bytes, past the end of the HDF5 data, where it ignores them
 
 
 def create(path: str) -> Any:
@@ -28,37 +31,51 @@ def create(path: str) -> Any:
     return file
 
 
+def _checksum(data: bytes | memoryview) -> bytes:
+    return zlib.crc32(data).to_bytes(4, "little")
+
+
 def save(file: Any, path: str) -> None:
     file.flush()
     image = file.id.get_file_image()
     file.close()
     with layout.replacing(path) as temporary, open(temporary, "wb") as output:
         output.write(image)
+        output.write(_SEAL + _checksum(image))
         output.flush()
         if len(image) > 1 << 20:  # the spool is deleted next; a short job isn't worth the wait
             os.fsync(output.fileno())
 
 
+def _narrowed(values: Any) -> Any:
+    """In the narrowest type that loses nothing: fewer bytes to compress, and more of them alike."""
+    values = np.ascontiguousarray(values)
+    with np.errstate(all="ignore"):
+        for kind in ("<i4", "<f4", "<i8"):
+            if np.array_equal(narrow := values.astype(kind), values, equal_nan=kind == "<f4"):
+                return narrow
+    return values
+
+
 def _store(group: Any, name: str, values: Any) -> Any:
     if values.size < _WORTH_COMPRESSING:
         return group.create_dataset(name, data=values)
+    values = _narrowed(values)
     # A column's neighbours in time share their high bytes, which the shuffle filter lines up.
     columns = values.shape[-1]
     chunks = (*(min(n, max(1, _CHUNK_VALUES // columns)) for n in values.shape[:-1]),)
     chunks += (min(columns, _CHUNK_VALUES),)
-    return group.create_dataset(
-        name, data=values, chunks=chunks, shuffle=True, compression=1, fletcher32=True
-    )
+    return group.create_dataset(name, data=values, chunks=chunks, shuffle=True, compression=1)
 
 
 def write(record: NodeRecord, path: str) -> None:
     file = create(path)
     about = {name: value for name, value in vars(record).items() if name != "raw"}
     file["about"] = json.dumps(about | {"run": record.run.to_dict()})
-    groups: dict[str, Any] = {}
+    samples, groups = file.create_group("samples", track_order=True), {}
     for name, raw in record.raw.items():
         if raw.collector not in groups:
-            groups[raw.collector] = file.create_group(f"samples/{raw.collector}", track_order=True)
+            groups[raw.collector] = samples.create_group(raw.collector, track_order=True)
             _store(groups[raw.collector], "time_s", raw.time_s)
         dataset = _store(groups[raw.collector], name, raw.values.T)
         dataset.attrs["about"] = json.dumps(
@@ -73,13 +90,19 @@ def write(record: NodeRecord, path: str) -> None:
 
 
 def read(path: str) -> NodeRecord:
+    with open(path, "rb") as stream:
+        image = stream.read()
+    # HDF5 checks little of what it reads, and may crash on the rest. Its own tools drop the seal.
+    is_sealed = image[-4 - len(_SEAL) : -4] == _SEAL
+    if is_sealed and _checksum(memoryview(image)[: -4 - len(_SEAL)]) != image[-4:]:
+        raise Problem(f"{path} is damaged: its checksum is wrong")
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(io.BytesIO(image), "r") as file:
             spool.check_format(int(file.attrs["format"]), path)
             about = json.loads(file["about"][()])
             record = NodeRecord(**about | {"run": Run.from_dict(about["run"])})
             for collector, group in file.get("samples", {}).items():
-                time_s = group["time_s"][()]
+                time_s = group["time_s"][()].astype(float)
                 for name, dataset in group.items():
                     if name != "time_s":
                         record.raw[name] = _read_raw(collector, time_s, dataset)
@@ -92,4 +115,5 @@ def _read_raw(collector: str, time_s: Any, dataset: Any) -> Raw:
     about = json.loads(dataset.attrs["about"])
     wraps, ceilings = np.array(about["wraps"]), np.array(about["ceilings"])
     metric = Metric(**about["metric"])
-    return Raw(metric, collector, about["instances"], time_s, dataset[()].T, wraps, ceilings)
+    values = np.ascontiguousarray(dataset[()].T, float)
+    return Raw(metric, collector, about["instances"], time_s, values, wraps, ceilings)

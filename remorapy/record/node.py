@@ -45,6 +45,20 @@ class _Columns(NamedTuple):
     values: bytearray
 
 
+def _without_noise_digits(values: Array) -> Array:
+    """A gauge such as 0.6180339887498949 keeps single precision: more is noise that won't compress.
+
+    Whole numbers, and decimals of up to six digits such as 0.95, stay as they are.
+    """
+    with np.errstate(all="ignore"):
+        fractions = np.abs(values - np.rint(values)) > 0
+        if not fractions.any():
+            return values
+        digits = values * 10 ** (5 - np.floor(np.log10(np.abs(values))))
+        is_long = fractions & (np.abs(digits - np.rint(digits)) > 1e-8)
+        return np.where(is_long, values.astype(np.float32), values)
+
+
 class SpoolFollower:
     """Reads a spool, also one that still grows: `record` takes in only what is new."""
 
@@ -123,15 +137,10 @@ class SpoolFollower:
             first = place[next(iter(keys))]
             own = slice(first, first + len(keys))
             instances = [key.partition(":")[2] for key in keys]
+            metric, readings = self._metrics[name], values[:, own]
+            if metric.kind == "gauge":
+                readings = _without_noise_digits(readings)
             arrays.append(
-                Raw(
-                    self._metrics[name],
-                    collector,
-                    instances,
-                    time_s,
-                    values[:, own],
-                    wraps[own],
-                    ceilings[own],
-                )
+                Raw(metric, collector, instances, time_s, readings, wraps[own], ceilings[own])
             )
         return arrays

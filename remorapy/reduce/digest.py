@@ -17,6 +17,7 @@ from remorapy.reduce.samples import Samples, integrate
 
 # The more nodes, the less of each: (at most so many nodes, bins, bins for every instance).
 _RESOLUTION = ((4, 1024, True), (32, 256, True), (2048, 128, False), (math.inf, 64, False))
+_WORTH_DEFLATING = 1000  # values; the bins of a large job are fewer, and are unpacked often
 _BURST_POINTS = 4 << 20  # for all nodes together
 # Kept finer than the bins, for the figures of phases, which may be marked on another node.
 _STEPPED = ("cpu.job", "io.read", "io.write", "memory.physical")
@@ -41,20 +42,36 @@ class Series(NamedTuple):
     saturated: list[str]
 
 
+def _pack_floats(values: Array) -> bytes:
+    """Single precision. Long arrays are deflated, with the bytes of equal weight side by side."""
+    single = np.ascontiguousarray(values, "<f4").ravel()
+    if single.size and single.tobytes() == single[:1].tobytes() * single.size:
+        return spool.pack([single.size, single[:1].tobytes()])
+    if single.size < _WORTH_DEFLATING:
+        return spool.pack([1, single.tobytes()])
+    return spool.pack([0, zlib.compress(single.view("u1").reshape(-1, 4).T.tobytes(), 1)])
+
+
+def _unpack_floats(packed: bytes) -> Array:
+    repeats, data = spool.unpack(packed)
+    if repeats:
+        return np.frombuffer(data * repeats, "<f4").astype(float)
+    planes = np.frombuffer(zlib.decompress(data), "u1").reshape(4, -1)
+    return np.frombuffer(planes.T.tobytes(), "<f4").astype(float)
+
+
 def _pack_series(samples: Samples, edges_s: Array, with_detail: bool) -> bytes:
     time_s, span_s = samples.time_s, samples.span_s
     line = samples.combined()
     table = np.column_stack([line, samples.values]) if len(samples.instances) > 1 else line[:, None]
-    totals = integrate(table, span_s)
-    known_s = span_s @ ~np.isnan(table)
+    totals, unknown = integrate(table, span_s), np.isnan(table)
+    known_s = span_s @ ~unknown if unknown.any() else np.full(len(totals), span_s.sum())
     peaks = np.fmax.reduce(table, axis=0)
     means = np.where(known_s > 0, totals / np.where(known_s > 0, known_s, 1), peaks)
     binned = thin.means(time_s, span_s, table if with_detail else table[:, :1], edges_s)
     bins = np.column_stack([*thin.extremes(time_s, span_s, line, edges_s), binned])
     statistics = np.array([totals, means, peaks], "<f8").tobytes()
-    return spool.pack(
-        [samples.instances, samples.saturated, statistics, bins.astype("<f4").tobytes()]
-    )
+    return spool.pack([samples.instances, samples.saturated, statistics, _pack_floats(bins.T)])
 
 
 def _pack_bursts(samples: Samples, most_points: int) -> list[bytes]:
@@ -64,7 +81,7 @@ def _pack_bursts(samples: Samples, most_points: int) -> list[bytes]:
     stride = 2 ** math.ceil(math.log2(max(1, len(time_s) / most_points)))
     rows = np.r_[np.arange(0, max(1, len(time_s) - 1 - stride // 2), stride), len(time_s) - 1]
     steps = np.diff(np.column_stack([time_s, counts])[rows], axis=0, prepend=0)
-    return [zlib.compress(column.astype("<f4").tobytes(), 1) for column in steps.T]
+    return [_pack_floats(column) for column in steps.T]
 
 
 def _step_peaks(samples: Samples, record_high: Samples | None) -> Array:
@@ -86,7 +103,7 @@ def _pack_steps(samples: Samples, record_high: Samples | None, most_points: int)
         merge = np.fmax.reduceat
     rows = np.arange(0, len(values), max(1, math.ceil(len(values) / most_points)))
     lengths_s = np.diff(np.r_[edges_s[rows], edges_s[-1]], prepend=0)
-    return np.concatenate([lengths_s, merge(values, rows)]).astype("<f4").tobytes()
+    return _pack_floats(np.concatenate([lengths_s, merge(values, rows)]))
 
 
 def make(record: NodeRecord) -> bytes:
@@ -188,7 +205,7 @@ class Digest:
             return None
         instances, saturated, statistics, packed = spool.unpack(self._series[name])
         totals, means, peaks = np.frombuffer(statistics, "<f8").reshape(3, -1)
-        bins = np.frombuffer(packed, "<f4").reshape(len(self._own_edges_s) - 1, -1).astype(float)
+        bins = _unpack_floats(packed).reshape(-1, len(self._own_edges_s) - 1).T
         if self.edges_s is not self._own_edges_s:
             bins = self._rebinned(bins)
         own = slice(1 if len(instances) > 1 else 0, None)
@@ -233,14 +250,12 @@ class Digest:
         if not series or name not in self._bursts or instance not in series.instances:
             return None
         columns = self._bursts[name][0], self._bursts[name][1 + series.instances.index(instance)]
-        time_s, counts = (
-            np.cumsum(np.frombuffer(zlib.decompress(c), "<f4"), dtype=float) for c in columns
-        )
+        time_s, counts = (np.cumsum(_unpack_floats(column)) for column in columns)
         return time_s, counts
 
     def steps(self, name: str) -> tuple[Array, Array] | None:
         """Times, and between each two a counter's increase or a gauge's peak. For a few metrics."""
-        numbers = np.frombuffer(self._steps.get(name, b""), "<f4").astype(float)
+        numbers = _unpack_floats(self._steps[name]) if name in self._steps else np.zeros(0)
         count = len(numbers) // 2
         return (np.cumsum(numbers[: count + 1]), numbers[count + 1 :]) if count else None
 

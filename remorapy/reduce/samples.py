@@ -32,6 +32,8 @@ def combine(metric: Metric, values: Array) -> Array:
         return values[..., 0]
     if metric.combine == "max":
         return np.asarray(np.fmax.reduce(values, axis=-1))
+    if not np.isnan(sums := values.sum(axis=-1)).any():
+        return np.asarray(sums / (values.shape[-1] if metric.combine == "mean" else 1))
     known = np.count_nonzero(~np.isnan(values), axis=-1)
     divisor = np.where(known, known if metric.combine == "mean" else 1, np.nan)
     return np.asarray(np.nansum(values, axis=-1) / divisor)
@@ -39,6 +41,8 @@ def combine(metric: Metric, values: Array) -> Array:
 
 def integrate(values: Array, span_s: Array) -> Array:
     unknown = np.isnan(values)
+    if len(values) and not unknown.any():
+        return span_s @ values
     return np.where(unknown.all(axis=0), np.nan, span_s @ np.where(unknown, 0.0, values))
 
 

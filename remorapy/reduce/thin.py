@@ -23,17 +23,22 @@ def bin_edges_s(duration_s: float, width_s: float) -> Array:
 
 
 def _integrals(start_s: Array, time_s: Array, values: Array, edges_s: Array) -> Array:
-    cumulative = np.cumsum(values * (time_s - start_s)[:, None], axis=0)
+    """Bin by bin: differences of one running sum would bury small values after large ones."""
+    span_s = time_s - start_s
     rows = np.minimum(np.searchsorted(time_s, edges_s), len(time_s) - 1)
-    ahead_s = np.clip(time_s[rows] - edges_s, 0, (time_s - start_s)[rows])
-    return np.diff(cumulative[rows] - values[rows] * ahead_s[:, None], axis=0)
+    sums = np.add.reduceat(values * span_s[:, None], rows, axis=0)[:-1]
+    sums[rows[:-1] == rows[1:]] = 0.0
+    behind = values[rows] * np.clip(edges_s - start_s[rows], 0, span_s[rows])[:, None]
+    return np.asarray(sums - behind[:-1] + behind[1:])
 
 
 def means(time_s: Array, span_s: Array, values: Array, edges_s: Array) -> Array:
     """bins x columns, weighted by time; NaN where nothing is known."""
     start_s, unknown = time_s - span_s, np.isnan(values)
-    known = (~unknown).astype(float) if unknown.any() else np.ones((len(values), 1))
-    sums = _integrals(start_s, time_s, np.where(unknown, 0.0, values), edges_s)
+    known = np.ones((len(values), 1))
+    if unknown.any():
+        known, values = (~unknown).astype(float), np.where(unknown, 0.0, values)
+    sums = _integrals(start_s, time_s, values, edges_s)
     known_s = _integrals(start_s, time_s, known, edges_s)
     enough = known_s > _OVERLAP * np.diff(edges_s)[:, None]
     return np.asarray(sums / np.where(enough, known_s, np.nan))
