@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-
 from remorapy.collectors.processes import COLUMNS
+
 from remorapy.record import hdf5, layout, spool
 from remorapy.record.phases import EVENT
 from remorapy.record.run import Request

@@ -40,7 +40,7 @@ class Marks(Collector):
             raise Unavailable(reason) from error
         self._timeline = Timeline()
         self._events: dict[str, int] = {}
-        self._most_events = max(20, min(20_000, _EVENTS_OF_A_NAME // host.run.node_count))
+        self._most_events = max(64, min(20_000, _EVENTS_OF_A_NAME // host.run.node_count))
         self._overused: set[str] = set()
 
     def read(self) -> Readings:

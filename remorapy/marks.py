@@ -11,12 +11,12 @@ MARK, BEGIN, END, TALLY = "mark", "begin", "end", "tally"
 MAX_NAME_CHARS = 100
 MAX_NAMES = 1000
 OTHERS = "(others)"
-_MAX_FILE_BYTES = 16 << 20
+_MAX_FILE_BYTES = 64 << 20
 # A name that is used more often than this is only timed, which takes no system call.
-_FREE_USES = 1000
-_ONE_MORE_USE_EVERY_S = 10.0
-_TALLY_EVERY_S = 5.0
-_SHARED_FILE_WAIT_S = 0.1
+_FREE_USES = 250
+_MORE_USES_PER_S = 1.0
+_PATIENCE_S = 0.2  # with the output directory, for all of a process's marks together
+_MAX_UNWRITTEN = 10_000
 
 
 def inbox_path(run_id: str) -> str:
@@ -52,6 +52,47 @@ def _to_agent(line: bytes) -> bool:
     return False
 
 
+class _Directory:
+    """The output directory, which may be slow or hang: a thread writes, and is not long awaited."""
+
+    def __init__(self) -> None:
+        import atexit
+        import threading
+
+        self._unwritten: list[bytes] = []
+        self._writing = threading.Lock()
+        self._thread = threading.Thread()
+        self._patience_s = _PATIENCE_S
+        atexit.register(_quietly, self._wait, _PATIENCE_S)
+
+    def add(self, line: bytes) -> None:
+        import threading
+
+        if len(self._unwritten) < _MAX_UNWRITTEN:
+            self._unwritten.append(line)
+        if not self._writing.locked():
+            self._thread = threading.Thread(target=_quietly, args=(self._write,), daemon=True)
+            self._thread.start()
+            self._wait(self._patience_s)
+
+    def _wait(self, timeout_s: float) -> None:
+        began_s = time.monotonic()
+        self._thread.join(timeout_s)
+        self._patience_s -= time.monotonic() - began_s
+
+    def _write(self) -> None:
+        from remorapy.record.layout import node_file
+
+        while self._unwritten and self._writing.acquire(blocking=False):
+            try:
+                lines = [self._unwritten.pop(0) for _ in range(len(self._unwritten))]
+                path = node_file(os.environ["REMORA_RUN_DIR"], os.uname().nodename, "marks")
+                with open(path, "ab", buffering=0) as file:
+                    _append(file.fileno(), b"".join(lines))
+            finally:
+                self._writing.release()
+
+
 class _Name:
     """This process's use of one name."""
 
@@ -59,7 +100,8 @@ class _Name:
         self.text = text
         self.uses = 0
         self.depth = 0  # of `phase` blocks, and the latest mark, that have this name
-        self.entered_s = self.total_s = self.told_s = 0.0
+        self.entered_s = self.total_s = 0.0
+        self.quiet_until_s = 0.0  # tallies and repeats wait for 1% of the process's age
         self.only_timed = False
 
 
@@ -70,7 +112,7 @@ class _Marker:
         self._born_s = self._marked_s = time.monotonic()
         self._names: dict[str, _Name] = {}
         self._current: _Name | None = None
-        self._unwritten: list[bytes] = []  # for the output directory, which may hang
+        self._directory: _Directory | None = None
 
     def _name(self, given: object) -> _Name:
         text = str(given).strip()[:MAX_NAME_CHARS] or "(unnamed)"
@@ -80,7 +122,7 @@ class _Marker:
         return self._names[text]
 
     def _is_overused(self, name: _Name, now_s: float) -> bool:
-        return name.uses > _FREE_USES + (now_s - self._born_s) / _ONE_MORE_USE_EVERY_S
+        return name.uses > _FREE_USES + (now_s - self._born_s) * _MORE_USES_PER_S
 
     def _enter(self, name: _Name, now_s: float) -> None:
         name.uses += 1
@@ -98,7 +140,7 @@ class _Marker:
         name.depth -= 1
         if not name.depth:
             name.total_s += now_s - name.entered_s
-        if name.only_timed and now_s - name.told_s > _TALLY_EVERY_S:
+        if name.only_timed and now_s > name.quiet_until_s:
             self._tally(name)
 
     def _tally(self, name: _Name) -> None:
@@ -109,7 +151,7 @@ class _Marker:
         now_s, name, previous = time.monotonic(), self._name(given), self._current
         since_s, self._marked_s, self._current = self._marked_s, now_s, name
         if name is previous:  # news only if another process has marked something else since
-            if now_s - name.told_s > min(_TALLY_EVERY_S, (now_s - self._born_s) / _FREE_USES):
+            if now_s > name.quiet_until_s:
                 self._send(MARK, name, now_s, now_s)
             return
         if previous:
@@ -120,44 +162,30 @@ class _Marker:
             if previous and previous.only_timed:
                 self._tally(previous)
 
-    def begin(self, given: object) -> tuple[_Name, bool]:
+    def begin(self, given: object) -> tuple[_Name, str | None]:
+        """Also returns who was told."""
         now_s, name = time.monotonic(), self._name(given)
         self._enter(name, now_s)
-        if told := not name.only_timed:
-            self._send(BEGIN, name, now_s)
-        return name, told
+        return name, None if name.only_timed else self._send(BEGIN, name, now_s)
 
-    def end(self, name: _Name, told: bool) -> None:
+    def end(self, name: _Name, told: str | None) -> None:
         now_s = time.monotonic()
         self._leave(name, now_s)
-        if told:
-            self._send(END, name, now_s)
+        if told:  # an agent that came late knows nothing of the block
+            self._send(END, name, now_s, try_agent=told == "agent")
 
-    def _send(self, action: str, name: _Name, now_s: float, value_s: float = 0.0) -> None:
-        name.told_s = now_s
+    def _send(
+        self, action: str, name: _Name, now_s: float, value_s: float = 0.0, try_agent: bool = True
+    ) -> str:
+        name.quiet_until_s = now_s + min(5.0, 0.05 + (now_s - self._born_s) / 100)
         text = name.text.encode(errors="backslashreplace").hex()
         clocks = f"{now_s:.6f} {time.time() - time.monotonic():.4f}"
         line = f"{clocks} {action} {text} {process_name(os.getpid())} {value_s:.6f}\n".encode()
-        if not _to_agent(line) and len(self._unwritten) < _FREE_USES:
-            self._unwritten.append(line)
-            if len(self._unwritten) == 1:  # else a thread is at it, or stuck
-                import threading
-
-                thread = threading.Thread(target=_quietly, args=(self._to_directory,), daemon=True)
-                thread.start()
-                thread.join(_SHARED_FILE_WAIT_S)
-
-    def _to_directory(self) -> None:
-        from remorapy.record.layout import node_file
-
-        path = node_file(os.environ["REMORA_RUN_DIR"], os.uname().nodename, "marks")
-        while lines := self._unwritten[:]:
-            fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-            try:
-                _append(fd, b"".join(lines))
-            finally:
-                os.close(fd)
-            del self._unwritten[: len(lines)]
+        if try_agent and _to_agent(line):
+            return "agent"
+        self._directory = self._directory or _Directory()
+        self._directory.add(line)
+        return "directory"
 
 
 _marker = _Marker()
@@ -188,7 +216,7 @@ class phase:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._begun: list[tuple[_Name, bool] | None] = []
+        self._begun: list[tuple[_Name, str | None] | None] = []
 
     def __enter__(self) -> None:
         self._begun.append(_quietly(_marker.begin, self._name))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from remorapy.job.model import Job
-from remorapy.marks import END, MARK
+from remorapy.marks import BEGIN, END, MARK
 from remorapy.record import layout
 from remorapy.record.phases import EVENT, ONLY_TIMED, Mark, Timeline, parse
 
@@ -43,17 +43,20 @@ def _from_files(job: Job) -> Iterator[Mark]:
     paths = [f"{folder}/{name}" for name in os.listdir(folder) if name.endswith(".marks")]
     if not paths:
         return
-    zeros_s = {
-        layout.node_file(job.directory, node.fact("hostname", ""), "marks"): node.zero_s
-        for node in job.nodes
-    }
+    nodes = {layout.node_file(job.directory, n.fact("hostname", ""), "marks"): n for n in job.nodes}
     epochs_s = [n.zero_s + offset_s for n in job.nodes if (offset_s := n.fact("epoch_offset_s"))]
     epoch_s = statistics.median(epochs_s or [job.run.started_epoch_s])
     for path in paths:
+        node = nodes.get(path)
         with open(path, "rb") as file:
-            for mark in parse(file.read()):
-                zero_s = zeros_s.get(path, epoch_s - (mark.epoch_s - mark.at_s))
-                yield _on_job_axis(mark._replace(process=path + mark.process), zero_s)
+            marks = list(parse(file.read()))
+        begun = {(mark.process, mark.name) for mark in marks if mark.action == BEGIN}
+        for mark in marks:
+            zero_s = node.zero_s if node else epoch_s - (mark.epoch_s - mark.at_s)
+            # A block may have begun while the agent still lived.
+            is_own = (mark.process, mark.name) in begun
+            process = node.name if node and not is_own else path + mark.process
+            yield _on_job_axis(mark._replace(process=process), zero_s)
 
 
 def phases(job: Job) -> list[Phase]:

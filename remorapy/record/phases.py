@@ -8,6 +8,7 @@ from remorapy.marks import BEGIN, END, MARK, MAX_NAMES, OTHERS, TALLY
 
 EVENT = "phase"  # the kind of event that holds a mark
 ONLY_TIMED = "phases_only_timed"  # a fact: the seconds of each phase that has too many spans
+_MAX_ECHOES = 1 << 15
 
 
 class Mark(NamedTuple):
@@ -40,6 +41,7 @@ class Timeline:
         self.current: str | None = None  # the name of the latest mark
         self.spans: dict[str, list[list[float]]] = {}  # the last is open while it has one number
         self._marked_s: dict[str, float] = {}
+        self._echoes: dict[float, float] = {}  # a repeated mark's time, and that of the first
         self._inside: Counter[str] = Counter()  # open blocks by name
         self._total_s: dict[str, float] = {}
 
@@ -52,14 +54,7 @@ class Timeline:
             self.spans.setdefault(name, [])
             self.only_timed[name] = max(mark.value_s, self.only_timed.get(name, 0.0))
         elif mark.action == MARK:
-            # Of ranks that pass the same mark, the first counts.
-            is_late = mark.value_s < self._marked_s.get(name, mark.value_s)
-            if name != self.current and not is_late:
-                previous, self.current, self._marked_s[name] = self.current, name, mark.at_s
-                self._update(name, mark.at_s)
-                if previous:
-                    self._update(previous, mark.at_s)
-                return mark
+            return self._take_mark(mark)
         elif mark.action == BEGIN or (mark.action == END and block in self.blocks):
             step = 1 if mark.action == BEGIN else -1
             self.blocks[block] += step
@@ -70,6 +65,20 @@ class Timeline:
             if self._inside[name] == (step > 0):  # the first to enter, or the last to leave
                 return mark
         return None
+
+    def _take_mark(self, mark: Mark) -> Mark | None:
+        """Of ranks that pass the same mark, the first counts, however far the others lag."""
+        name, since_s = mark.name, self._echoes.get(mark.value_s, mark.value_s)
+        if name == self.current or since_s < self._marked_s.get(name, since_s):
+            if len(self._echoes) > _MAX_ECHOES:
+                self._echoes = dict(list(self._echoes.items())[_MAX_ECHOES // 2 :])
+            self._echoes[mark.at_s] = self._marked_s[name]
+            return None
+        previous, self.current, self._marked_s[name] = self.current, name, mark.at_s
+        self._update(name, mark.at_s)
+        if previous:
+            self._update(previous, mark.at_s)
+        return mark._replace(value_s=since_s)
 
     def _update(self, name: str, now_s: float) -> None:
         spans = self.spans.setdefault(name, [])

@@ -71,13 +71,13 @@ def _can_skip(three: Array, raw: Raw) -> bool:
 
 
 def _counter(raw: Raw, time_s: Array, counts: Array) -> Samples:
-    metric = raw.metric
+    metric, readings = raw.metric, len(time_s)
     if metric.from_zero and time_s[0] > 0:
         time_s, counts = np.r_[0.0, time_s], np.vstack([np.zeros(counts.shape[1]), counts])
     elif metric.from_zero:
         counts = np.vstack([np.zeros(counts.shape[1]), counts[1:]])
     # The last sample may follow the one before so closely that its rate would be noise.
-    hasty = len(time_s) > 2 and time_s[-1] - time_s[-2] < (time_s[-2] - time_s[-3]) / 2
+    hasty = readings > 2 and time_s[-1] - time_s[-2] < (time_s[-2] - time_s[-3]) / 2
     if hasty and _can_skip(counts[-3:], raw):
         time_s, counts = np.delete(time_s, -2), np.delete(counts, -2, axis=0)
 

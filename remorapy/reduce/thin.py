@@ -46,11 +46,16 @@ def means(time_s: Array, span_s: Array, values: Array, edges_s: Array) -> Array:
 
 def extremes(time_s: Array, span_s: Array, line: Array, edges_s: Array) -> tuple[Array, Array]:
     """Every sample is in the extremes of at least one bin."""
-    margin_s = _OVERLAP * np.diff(edges_s)
     last_row = len(time_s) - 1
-    firsts = np.minimum(np.searchsorted(time_s, edges_s[:-1] + margin_s), last_row)
-    lasts = np.minimum(np.searchsorted(time_s, edges_s[1:] - margin_s), last_row)
-    outside = (edges_s[:-1] + margin_s > time_s[-1]) | (edges_s[1:] < time_s[0] - span_s[0])
+    across_s = span_s[np.minimum(np.searchsorted(time_s, edges_s), last_row)]
+    after_s, before_s = (
+        _OVERLAP * np.minimum(np.diff(edges_s), s) for s in (across_s[:-1], across_s[1:])
+    )
+    firsts = np.minimum(np.searchsorted(time_s, edges_s[:-1] + after_s), last_row)
+    lasts = np.minimum(np.searchsorted(time_s, edges_s[1:] - before_s), last_row)
+    outside = (edges_s[:-1] + _OVERLAP * np.diff(edges_s) > time_s[-1]) | (
+        edges_s[1:] < time_s[0] - span_s[0]
+    )
     outside[np.clip(np.searchsorted(edges_s, time_s[0]) - 1, 0, len(outside) - 1)] = False
     firsts[0] = 0
     if outside.any():  # what lies beyond the last bin that has samples belongs to that bin
