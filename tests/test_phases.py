@@ -159,14 +159,16 @@ def test_phases_go_on_after_the_agent_is_killed():
             spool = os.environ["REMORA_RUN_DIR"] + "/nodes/*.spool"
             while open(glob.glob(spool)[0], "rb").read().find(b"name\\xa6across") < 0:
                 time.sleep(0.05)
-            (agent,) = set(psutil.Process().parent().children()) - {psutil.Process()}
-            agent.kill()
+            for helper in psutil.Process().parent().children():
+                if any(file.path.endswith(".spool") for file in helper.open_files()):
+                    helper.kill()
             time.sleep(0.5)
         remorapy.mark("after")
         time.sleep(0.5)
         """
     result = remorapy("-p", 0.1, *python(code))
 
+    assert result.returncode == 0, result.stderr
     across, after = result.summary["phases"]
     assert across["spans"][0][1] <= after["spans"][0][0]
     assert (after["elapsed_s"] > 0.4, after["cpu_s"]) == (True, None)

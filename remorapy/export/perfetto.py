@@ -20,7 +20,7 @@ Event = dict[str, Any]
 
 _MOST_POINTS = 2_000_000  # about 200 MB; a browser tab can't hold much more
 _POINTS_OF_AN_INSTANCE = 256  # with fewer, a metric's instances are combined instead
-_LEAST_POINTS = 16
+_LEAST_POINTS = 4
 
 
 class Tracks:
