@@ -27,7 +27,7 @@ class Cluster:
             unavailable(f"the test cluster does not start: {started.stderr}")
         if self.run("remorapy", "--version").returncode:
             self.close()
-            unavailable(f"the cluster's user can't run {BIN}/remorapy; see docs/development.md")
+            unavailable(f"the cluster's user can't run {BIN}/remorapy; see docs/architecture.md")
 
     def _call(self, *arguments, **options):
         return subprocess.run(

@@ -1,5 +1,6 @@
 """The whole path, with a real MPI program."""
 
+import re
 import sys
 
 import h5py
@@ -24,3 +25,11 @@ def test_an_mpi_program_gets_every_output():
         cpu_ns = node["samples/cpu/cpu.job"][0]
         assert len(cpu_ns) == len(node["samples/cpu/time_s"]) >= 4
         assert abs(cpu_ns[-1] / 1e9 - result.summary["cpu_s"]) < 1e-6
+
+
+def test_launcher_and_agent_load_no_heavy_library_while_the_job_runs():
+    """Each of these has a compiled part, which shows among a process's mappings."""
+    script = "sleep 0.5; cat /proc/$PPID/maps $(pgrep -P $PPID | sed 's,.*,/proc/&/maps,')"
+    maps = remorapy("-p", 0.1, "sh", "-c", script).stdout
+    assert len(re.findall(r"r-xp.*msgpack", maps)) == 2
+    assert re.findall("numpy|h5py|markupsafe|mpi4py", maps) == []
