@@ -1,13 +1,12 @@
 """Records with noise in every metric: as much as a page can be asked to hold."""
 
-import zlib
-
 import numpy as np
 from records import declared, sample_times, write_node, write_run
 from remorapy.collectors.processes import COLUMNS
 
 from remorapy.record import layout, spool
 from remorapy.record.run import Request
+from remorapy.reduce.digest import seal, unseal
 from remorapy.reduce.node import reduce_node
 
 GIB = 1 << 30
@@ -49,7 +48,7 @@ def _facts(random, index, cores, elapsed_s):
 
 def _varied(random, digest, name, facts):
     """Another node's digest, with its own name and noise: much quicker than recording one."""
-    content = spool.unpack(spool.unpack(digest)[2])
+    content = unseal(digest)
     content["name"] = name
     content["facts"] |= {key: spool.pack(fact) for key, fact in facts.items()}
     for metric, packed in content["series"].items():
@@ -57,11 +56,10 @@ def _varied(random, digest, name, facts):
         bins = np.frombuffer(bins, "<f4").reshape(-1, 3)
         bins = bins * random.uniform(0.9, 1, (len(bins), 1))
         content["series"][metric] = spool.pack([*rest, bins.astype("<f4").tobytes()])
-    body = spool.pack(content)
-    return spool.pack([spool.FORMAT, zlib.crc32(body), body])
+    return seal(content)
 
 
-def write_busy_job(directory, count, elapsed_s=4000, cores=128, idle=None, events=()):
+def write_busy_job(directory, count, elapsed_s=4000, cores=128, idle=None):
     """Nodes c1 and up, each with 4 GPUs. On node number `idle`, the job uses no CPU."""
     random = np.random.default_rng(count)
     names = [f"c{index + 1}" for index in range(count)]
@@ -74,7 +72,7 @@ def write_busy_job(directory, count, elapsed_s=4000, cores=128, idle=None, event
             values = _values(random, time_s, cores)
             if index == idle:
                 values |= {key: 0.0 for key in values if key.startswith(("cpu.job", "cpu.core"))}
-            write_node(run, name, time_s, values, facts, events if index == 0 else ())
+            write_node(run, name, time_s, values, facts)
             own = reduce_node(run, name, str(directory))[0]
             digest = digest or own
         else:

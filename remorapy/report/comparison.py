@@ -13,6 +13,7 @@ from remorapy.job.summary import Summary
 from remorapy.reduce.attribution import EXACT, LOWER_BOUND, NODE_WIDE
 from remorapy.report import text
 from remorapy.report.build import conclude
+from remorapy.report.templating import grouped
 
 LETTERS = string.ascii_uppercase
 _SAME = 0.02  # a smaller change is not called better or worse
@@ -60,8 +61,8 @@ def compared(letter: str, job: Job) -> Compared:
     return Compared(letter, name, shlex.join(summary["command"]), outcome, job, summary)
 
 
-def _count(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else units.number(value)
+def _joules(value: float) -> str:
+    return quantity(value, "J")
 
 
 def _longest_phases(runs: list[Compared]) -> set[str]:
@@ -75,26 +76,29 @@ def _figures(run: Compared, phases: set[str]) -> Iterator[Figure]:
     cpu, memory, io = (s["basis"][topic] for topic in ("cpu", "memory", "io"))
     size, duration, percent = units.size, units.duration, units.percent
     yield Figure("Elapsed time", s["elapsed_s"], duration, -1)
-    yield Figure("Nodes", len(s["nodes"]), _count)
-    yield Figure("Cores", s["cores"], _count)
+    yield Figure("Nodes", len(s["nodes"]), grouped)
+    yield Figure("Cores", s["cores"], grouped)
     yield Figure("Core time held", s["cores"] and s["cores"] * s["elapsed_s"], duration, -1)
     yield Figure("CPU time", s["cpu_s"], duration, 0, cpu)
     yield Figure("CPU efficiency", s["cpu_efficiency"], percent, 1, cpu)
     yield Figure("Peak memory per node", s["memory_peak_bytes"], size, -1, memory)
     yield Figure("Read from storage", s["read_bytes"], size, 0, io)
     yield Figure("Written to storage", s["write_bytes"], size, 0, io)
-    yield Figure("Read calls", job.total("io.read_calls"), _count, -1, io)
-    yield Figure("Write calls", job.total("io.write_calls"), _count, -1, io)
+    yield Figure("Read calls", job.total("io.read_calls"), grouped, -1, io)
+    yield Figure("Write calls", job.total("io.write_calls"), grouped, -1, io)
 
     filesystems = (s.get("filesystems") or {}).values()
     fabric, gpus = s.get("fabric") or {}, s.get("gpus_together") or {}
     shared = NODE_WIDE if run.is_shared else EXACT
     metadata = sum_known(found.get("metadata_ops") for found in filesystems)
-    yield Figure("Metadata requests", metadata, _count, -1, shared)
+    yield Figure("Metadata requests", metadata, grouped, -1, shared)
     yield Figure("Sent over the fabric", fabric.get("sent_bytes"), size, 0, shared)
     yield Figure("Sent over Ethernet", job.total("ethernet.sent"), size, 0, shared)
-    yield Figure("Energy", s.get("energy_j"), lambda j: quantity(j, "J"), -1, shared)
-    yield Figure("GPUs", len(s["gpus"]), _count)
+    if energy := s.get("energy"):  # only what covers the same parts can be compared
+        basis = NODE_WIDE if energy["shared"] else EXACT
+        basis = LOWER_BOUND if energy["nodes"] < len(s["nodes"]) else basis
+        yield Figure(f"Energy, {energy['covers']}", s["energy_j"], _joules, -1, basis)
+    yield Figure("GPUs", len(s["gpus"]), grouped)
     yield Figure("GPU utilization", gpus.get("util"), percent, 1)
     yield Figure("GPU SM activity", gpus.get("sm_active"), percent, 1)
     yield Figure("GPU tensor cores", gpus.get("tensor_active"), percent, 1)
@@ -118,9 +122,9 @@ def _change(before: float, after: float, is_share: bool) -> tuple[str, float]:
         return "new", 1.0
     share = after / before - 1
     if share >= 1:
-        return f"x{_count(after / before)}", share
+        return f"x{grouped(after / before)}", share
     if after and share < -0.99:
-        return f"1/{_count(before / after)}", share
+        return f"1/{grouped(before / after)}", share
     return f"{share:+.0%}" if abs(share) >= 0.005 else "same", share
 
 

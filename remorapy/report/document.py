@@ -6,6 +6,8 @@ import itertools
 import os
 from typing import Any
 
+import jinja2
+
 from remorapy import __version__
 from remorapy.installation import cache_folder
 from remorapy.messages import Problem
@@ -47,10 +49,10 @@ def _plotly() -> str:
     return text
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str | jinja2.Template, **values: Any) -> str:
     """`template` extends page/base.html.j2."""
     page = environment().get_template(template).render(version=__version__, **values)
-    page = page.encode("utf-8", "backslashreplace").decode()  # names that are not UTF-8
+    page = page.encode("ascii", "xmlcharrefreplace").decode()  # then megabytes are copied fast
     return page.replace(_LIBRARY_PLACE, _plotly() if '<div class="plot"' in page else "")
 
 

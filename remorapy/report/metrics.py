@@ -8,7 +8,6 @@ import numpy as np
 from remorapy.job.model import Job
 from remorapy.record.metric import Metric
 from remorapy.record.node import Array
-from remorapy.reduce.digest import Series
 
 # In the order of the page. Any other topic follows, under its own name.
 _TOPICS = {
@@ -44,6 +43,7 @@ class Gathered(NamedTuple):
     means: Array  # a value a node
     peaks: Array
     instances: dict[int, Instances]  # by row
+    names: set[str]  # of the instances on any node
 
 
 def describe(metric: Metric) -> dict[str, Any]:
@@ -76,28 +76,28 @@ def is_map(metric: Metric) -> bool:
     return metric.per == "CPU" and metric.shown_unit == "ratio"
 
 
-def _instances(series: Series) -> Instances:
-    detail = None if series.detail is None else series.detail.T
-    return Instances(series.instances, series.means, detail)
-
-
 def gather(job: Job, metric: Metric) -> Gathered:
     planes: Any = np.full((3, len(job.nodes), len(job.edges_s) - 1), np.nan, np.float32)
     low, line, high = planes
     means, peaks = np.full((2, len(job.nodes)), np.nan)
-    instances, names, mapped = {}, list[str](), is_map(metric)
+    instances, names, all_names, mapped = {}, list[str](), set(), is_map(metric)
     for row, node in enumerate(job.nodes):
         if series := node.series(metric.name):
             low[row], line[row], high[row] = series.low, series.line, series.high
             means[row], peaks[row] = series.mean, series.peak
             if series.metric.scope == "node":  # also where the job's processes were not found
                 metric = series.metric
+            if names != series.instances:  # nodes that are alike share one list
+                names = series.instances
+                all_names.update(names)
             if mapped or (metric.per and series.detail is not None):
-                names = names if names == series.instances else series.instances  # one copy
-                instances[row] = _instances(series._replace(instances=names))
+                detail = None if series.detail is None else series.detail.T
+                instances[row] = Instances(names, series.means, detail)
     # A gauge's first sample is in no mean, and a lone one is all there is.
     line = np.where(np.isnan(line), (low + high) / 2, line)
-    return Gathered(metric, low, line, high, means, peaks, instances)
+    if metric.scope == "job" and metric.kind == "gauge":  # that sample is from before the job
+        low[:, 0] = np.where(low[:, 0] == 0, line[:, 0], low[:, 0])
+    return Gathered(metric, low, line, high, means, peaks, instances, all_names)
 
 
 def charted(job: Job, evidence: Collection[str | None] = ()) -> Iterator[Gathered]:

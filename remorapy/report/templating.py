@@ -32,10 +32,15 @@ def parts(folder: str) -> list[str]:
     return [f"{folder}/{name}" for name in sorted(os.listdir(f"{FOLDER}/{folder}"))]
 
 
+def grouped(value: float) -> str:
+    """A number, with commas between its thousands."""
+    return f"{value:,.0f}" if value >= 1000 else units.number(value)
+
+
 def source(name: str) -> Markup:
-    """A style sheet or a script, as it is."""
+    """A script, with what is not ASCII as escapes; or a style sheet, which must be ASCII."""
     with open(f"{FOLDER}/{name}", encoding="utf-8") as file:
-        return Markup(file.read())
+        return Markup(file.read().encode("ascii", "backslashreplace").decode())
 
 
 @functools.cache
@@ -45,6 +50,7 @@ def environment() -> jinja2.Environment:
         loader=jinja2.FileSystemLoader(FOLDER),
         autoescape=jinja2.select_autoescape(["html.j2"]),
         undefined=jinja2.StrictUndefined,
+        optimized=False,  # folding constants takes longer than it ever saves
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
@@ -55,6 +61,7 @@ def environment() -> jinja2.Environment:
         "duration": units.duration,
         "percent": units.percent,
         "number": units.number,
+        "grouped": grouped,
         "quantity": quantity,
         "printable": printable,
         "fold": fold,

@@ -14,7 +14,7 @@ from remorapy.report.metrics import Gathered
 Chart = dict[str, Any]
 
 # Before base64 and plotly.js: what keeps a page within 3 MB for one node and 10 MB for 1,024.
-_BYTES_PER_NODE = 500_000
+_BYTES_PER_NODE = 420_000
 _MOST_BYTES = 3_800_000
 _INSTANCES_SHARE = 0.4
 _FEWEST_BINS = 16
@@ -92,7 +92,7 @@ def _each_instance(found: Gathered, edges_s: Array, factor: int) -> Chart | None
 def _instance_means(found: Gathered) -> Chart:
     """nodes x instances, over the whole run."""
     distinct = {id(i.names): i.names for i in found.instances.values()}
-    names = sorted({n for names in distinct.values() for n in names}, key=lambda n: (len(n), n))
+    names = sorted(found.names, key=lambda name: (len(name), name))
     place = {name: column for column, name in enumerate(names)}
     columns = {key: np.array([place[name] for name in own]) for key, own in distinct.items()}
     means = np.full((len(found.means), len(names)), np.nan)
@@ -140,6 +140,7 @@ def charts(job: Job, summary: Summary) -> list[Chart]:
             "kind": "map" if metrics.is_map(metric) else "metric",
             "per": metric.per,
             "combine": metric.combine,
+            "only": min(found.names) if len(found.names) == 1 else None,
             "mean": _mean_of_rows(found.means[:, None])[0],
             "peak": [top, found.peaks[top]],
             "limit": _limit(metric.name, summary),

@@ -4,7 +4,8 @@
 const KINDS = {};
 const figures = [];
 const CONFIG = {displayModeBar: false, responsive: true, doubleClick: false, showTips: false};
-let generation = 0, drawing = null, library = null;
+const QUIET_MS = 3000;
+let generation = 0, drawing = null, library = null, isQuiet = false, quietTimer = null;
 
 const colour = name => getComputedStyle(root).getPropertyValue(`--${name}`).trim();
 const hue = index => colour(`hue${index % 8}`);
@@ -55,16 +56,16 @@ async function draw(figure) {
   if (isFirst) listen(figure);
 }
 
-/** Those in view first. The rest are drawn once, at leisure, so that the page can be printed. */
-async function drawAll() {
+/** Those in view. Once the reader pauses, also the rest, so that the page can be printed. */
+async function drawStale() {
   await library;
   for (;;) {
-    const stale = figures.find(figure => figure.inView && figure.generation !== generation);
-    const figure = stale ?? figures.find(figure => !figure.drawn);
-    if (!stale) delete root.dataset.busy;
+    const stale = figures.filter(figure => figure.generation !== generation);
+    const urgent = stale.find(figure => figure.inView), figure = urgent ?? (isQuiet && stale[0]);
+    if (!urgent) delete root.dataset.busy;
     if (!figure) break;
     await draw(figure).catch(reportError);
-    await new Promise(resolve => setTimeout(resolve, stale ? 0 : 30));
+    await new Promise(resolve => setTimeout(resolve));
   }
   drawing = null;
 }
@@ -72,7 +73,10 @@ async function drawAll() {
 function wake() {
   if (!figures.length) return;
   root.dataset.busy = "";
-  drawing ??= drawAll();
+  isQuiet = false;
+  clearTimeout(quietTimer);
+  quietTimer = setTimeout(() => { isQuiet = true; drawing ??= drawStale(); }, QUIET_MS);
+  drawing ??= drawStale();
 }
 
 function redraw() {
@@ -107,6 +111,7 @@ function startCharts() {
     observer.observe(element);
     element.querySelector(".save").onclick = () => figure.drawn && save(figure);
   }
+  for (const type of ["pointermove", "keydown"]) addEventListener(type, wake);
   if (figures.length) library = loadPlotly();
   wake();
 }

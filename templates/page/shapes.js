@@ -83,17 +83,22 @@ function outline(edges_s, low, high) {
 function lineChart(lines, unit, limit) {
   const top = greatest(lines.map(line => greatest(line.values ?? line.high)));
   if (limit && limit.value > 4 * top && unit !== "cores") limit = null;  // it would flatten the line
-  const scale = scaleOf(Math.max(top, limit?.value ?? 0), unit), traces = [];
+  // A share or a part of a core that is tiny should look tiny.
+  const least = unit === "ratio" ? (top > 0.25 ? 1 : 0.05) : unit === "cores" ? 1 : 0;
+  const roof = Math.max(top, limit?.value ?? 0, least) || 1;
+  const floor = Math.min(0, -greatest(lines.map(line => greatest((line.values ?? line.low).map(v => -v)))));
+  const scale = scaleOf(Math.max(roof, -floor), unit), traces = [];
   for (const {name, color, edges_s, values, low, high, width = 1.8, dash, rough} of lines) {
     const say = value => (rough ? "≈ " : "") + quantity(value, unit, rough ? 2 : 3);
     const [x, y] = binned(edges_s, values ?? high);
     const texts = values ? values.map(say) : high.map((v, i) => `${rough ? "up" : say(low[i])} to ${say(v)}`);
+    // A value between two gaps makes no line, so it gets a dot.
+    const size = y.map((value, i) => !isNaN(value) && isNaN(y[i - 1]) && isNaN(y[i + 1]) ? 5 : 0);
     const trace = {
       x, y: scaled(y, scale), name: literal(name), text: binned(edges_s, texts)[1], hovertemplate: "%{text}",
-      mode: "lines+markers", marker: {size: y.map((_, i) => isNaN(y[i - 1]) && isNaN(y[i + 1]) ? 5 : 0), line: {width: 0}},
-      line: {color, width, dash},
+      mode: size.includes(5) ? "lines+markers" : "lines", marker: {size, line: {width: 0}},
+      line: {color, width: y.length > 300 ? 0.7 * width : width, dash},
     };
-    if (!trace.marker.size.some((size, i) => size && Number.isFinite(y[i]))) trace.mode = "lines";
     if (!values) {
       const [xs, ys] = outline(edges_s, low, high);
       traces.push({x: xs, y: scaled(ys, scale), name: trace.name, mode: "none", fill: "toself", fillcolor: `${color}38`, hoverinfo: "skip"});
@@ -101,11 +106,11 @@ function lineChart(lines, unit, limit) {
     }
     traces.push(trace);
   }
-  const layout = {hovermode: "x unified", yaxis: valueAxis(scale, top || limit ? {} : {range: [0, 1 / scale.divisor]})};
+  const range = scaled([floor - 0.03 * (roof - floor), roof + 0.06 * (roof - floor)], scale);
+  const layout = {hovermode: "x unified", yaxis: valueAxis(scale, {range})};
   const key = lines.map(({name, color, values, dash, node}) => ({name, color, node, shape: values ? dash ?? "line" : "band"}));
   if (limit) {
     const y = limit.value / scale.divisor, color = colour("muted");
-    layout.yaxis.range = [0, 1.06 * Math.max(y, top / scale.divisor)];
     layout.shapes = [{type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: {color, width: 1, dash: "dash"}}];
     key.push({name: `${limit.label}: ${quantity(limit.value, unit)}`, color, shape: "dash"});
   }
@@ -124,7 +129,7 @@ function heatMap(rows, x, values, unit, xaxis) {
     colorbar: {thickness: 8, outlinewidth: 0, ticksuffix: scale.suffix, nticks: 4, xpad: 4, ypad: 0, x: 1},
   };
   const yaxis = {
-    range: [rows.length - 0.5, -0.5], showgrid: false,
+    range: [rows.length - 0.5, -0.5], showgrid: false, ticks: "",
     tickvals: ticks, ticktext: ticks.map(row => literal(clipped(String(rows[row]), 20))),
   };
   return {traces: [trace], layout: {xaxis, yaxis}, height: Math.min(320, Math.max(130, 50 + 20 * rows.length))};

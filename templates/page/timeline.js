@@ -1,6 +1,6 @@
 // The charts of metrics: what remorapy/report/timeline.py and overlay.py describe.
 
-const MOST_LINES = 8, MOST_ROWS = 256;
+const MOST_LINES = 8, MOST_ROWS = 256, MOST_NODE_ROWS = 86;
 const DASHES = ["solid", "dash", "dot"];
 const COMBINED = {sum: "total", mean: "mean", max: "highest"};
 
@@ -30,6 +30,12 @@ function figuresOf({mean, peak: [node, peak], unit}) {
   return `mean ${quantity(mean, unit)} · peak ${quantity(peak, unit)}${where}`;
 }
 
+/** What a node's line is made of, where the instances have no lines of their own. */
+function instancesNote({per, only, combine}) {
+  if (!per) return [];
+  return [{name: only === null ? `A node is the ${COMBINED[combine]} of its ${per}s.` : `${per}: ${only}`}];
+}
+
 async function allNodes(chart) {
   const row = await unpack(chart.band), edges_s = axis.edges_s, color = hue(0);
   const apart = chart.outliers.map(([node, mean], i) => ({
@@ -44,6 +50,7 @@ async function allNodes(chart) {
   const others = chart.outlier_count - apart.length;
   if (apart.length) drawn.key.splice(2, 0, {name: `Outlier${apart.length > 1 ? "s" : ""}:`});
   if (others) drawn.key.splice(3 + apart.length, 0, {name: `and ${others} more`});
+  drawn.key.push(...instancesNote(chart));
   return {...drawn, figures: figuresOf(chart)};
 }
 
@@ -55,24 +62,25 @@ async function oneNode(chart, node) {
   const lines = instances.map((line, i) => ({...line, color: hue(1 + i % 7), width: 1.2, dash: DASHES[Math.floor(i / 7)]}));
   const name = all.length ? `${COMBINED[chart.combine]} of ${all.length}` : several ? axis.nodes[node] : "mean";
   const top = greatest(own.high);
-  // The first bin also holds the sample from before the job began.
-  if (own.high.some((high, bin) => high - (bin ? own.low : own.values)[bin] > 0.03 * top)) {
+  if (own.high.some((high, bin) => high - own.low[bin] > 0.03 * top)) {
     lines.unshift({...own, values: null, name: own.rough ? "peaks" : "least to greatest", color});
   }
   if (several) {
     const values = (await unpack(chart.band))(1);
-    lines.push({name: "mean of nodes", color: colour("muted"), edges_s: axis.edges_s, values, width: 1.2, dash: "dot"});
+    lines.unshift({name: "mean of nodes", color: colour("muted"), edges_s: axis.edges_s, values, width: 1.2, dash: "dot"});
   }
-  lines.push({...own, name, color});
+  lines.splice(lines.length - instances.length, 0, {...own, name, color});
+  const drawn = lineChart(lines, chart.unit, chart.limit);
+  if (!all.length) drawn.key.push(...instancesNote(chart));
   const there = Number.isFinite(top) ? `peak ${quantity(top, chart.unit)}` : "not measured";
-  return {...lineChart(lines, chart.unit, chart.limit), figures: several ? `${axis.nodes[node]}: ${there}` : figuresOf(chart)};
+  return {...drawn, figures: several ? `${axis.nodes[node]}: ${there}` : figuresOf(chart)};
 }
 
 KINDS.metric = chart => shownNode() === null ? allNodes(chart) : oneNode(chart, shownNode());
 
 /** A heat map with a row for each node. Where rows are too many, the odd ones must not vanish. */
 function nodeMap(rows, x, unit, xaxis) {
-  const group = Math.ceil(rows.length / MOST_ROWS), nodes = [];
+  const group = Math.ceil(rows.length / MOST_NODE_ROWS), nodes = [];
   const typical = rows[0].map((_, column) => average(rows.map(row => row[column])));
   const oddness = rows.map(row => average(row.map((value, column) => Math.abs(value - typical[column]))) || 0);
   for (let first = 0; first < rows.length; first += group) {
@@ -96,7 +104,8 @@ KINDS.map = async chart => {
   }
   const row = await unpack(chart.instance_means), names = chart.instance_means.names.map(literal);
   const drawn = nodeMap(axis.nodes.map((_, node) => row(node)), names, chart.unit, categories(chart.per));
-  return {...drawn, figures: "means over the whole run"};
+  const more = chart.instances ? "; choose a node to see them over time" : "";
+  return {...drawn, figures: `means over the whole run${more}`};
 };
 
 KINDS.nodes = async (_, element) => {
