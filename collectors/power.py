@@ -121,8 +121,8 @@ class Power(Collector):
                 k: files.number(p[:-9] + "max_energy_range_uj") for k, p in rapl.paths.items()
             }
             self.wraps = {key: most * rapl.scale for key, most in ranges.items() if most}
-        elif source.scale == 1:
-            self.every_s = 0.5  # Cray's counters move ten times a second
+        elif source is meters or source.scale == 1:
+            self.every_s = 0.5  # a meter may ask the BMC; Cray's counters move ten times a second
         host.note(
             power={"source": source.name, "covers": source.covers, "has_gpus": source.has_gpus}
         )

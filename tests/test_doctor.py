@@ -22,7 +22,7 @@ def test_this_machine():
     entries = _entries(result.stdout)
     assert (result.returncode, result.stderr, os.listdir()) == (0, "", [])
     assert entries.keys() == {*catalog.available(), "Scheduler", "MPI"}
-    assert entries["cpu"][0] == entries["memory"][0] == entries["MPI"][0] == "ok"
+    assert {entries[name][0] for name in ("cpu", "memory", "processes", "MPI")} == {"ok"}
     assert "MPI" in entries["MPI"][1]
 
 
@@ -43,7 +43,7 @@ def test_causes_remedies_settings_and_a_source_that_hangs():
     assert entries["power"] == ("ok", "Cray pm_counters: whole node")
     assert "pbs job 12 on c[1-2], but no-such-ssh is not" in entries["Scheduler"][1]
     assert entries["MPI"][0] == "off"
-    assert re.search(r"read +\S+/remorapy/config.toml\n", result.stdout)
+    assert re.search(r"found +\S+/remorapy/config.toml\n", result.stdout)
     assert "period = 5" in result.stdout
     assert "peroid" in result.warnings[0]
     assert all(len(line) <= 80 for line in result.stdout.splitlines() if os.getcwd() not in line)

@@ -129,6 +129,13 @@ def test_targets_that_come_go_and_reset_add_only_what_they_gained():
     assert watched.totals()["lustre.write:/scratch"] == 5 + 70 + 300 + 4000
 
 
+def test_metadata_is_still_counted_after_a_change_of_source():
+    watched = watch("lustre", SCRATCH | md_stats(enqueue=1), md_stats(enqueue=11))
+    for opens in (500, 503):
+        watched.read(llite(open=opens))
+    assert watched.totals()["lustre.metadata:/scratch"] == 13
+
+
 @pytest.mark.parametrize(
     ("mounts", "exclude", "expected"),
     [

@@ -125,16 +125,16 @@ class FileSystems(Collector):
         kind = self._kind
         for mount, totals in self._totals.items():
             fresh = self._fresh.get(mount, ())
-            operations = []
             for name, total in totals.items():
                 value = total if name in fresh else math.nan
                 if name in DATA:
                     readings[f"{kind}.{name}:{mount}"] = value
                 else:
                     readings[f"{kind}.metadata_kinds:{name} {mount}"] = value
-                    operations.append(value)
-            if operations:
-                readings[f"{kind}.metadata:{mount}"] = sum(operations)
+            if operations := [name for name in totals if name not in DATA]:
+                is_known = any(name in fresh for name in operations)
+                value = sum(totals[name] for name in operations) if is_known else math.nan
+                readings[f"{kind}.metadata:{mount}"] = value
         self._pace(time.thread_time() - began_s)
         return readings
 

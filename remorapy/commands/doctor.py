@@ -55,7 +55,7 @@ def _collector(name: str, chosen: Settings) -> Verdict:
         return Verdict("off", "the settings leave it out")
     # Two nodes, so that the search for switches is tried too.
     run = Run(
-        "doctor",
+        os.urandom(8).hex(),
         [],
         "",
         time.time(),
@@ -82,7 +82,8 @@ def _collector(name: str, chosen: Settings) -> Verdict:
     keys = [key.partition(":") for key in readings]
     if unknown := {metric for metric, _, _ in keys} - {m.name for m in collector.metrics}:
         return Verdict("no", f"{min(unknown)} is not among its metrics")
-    if readings and all(map(math.isnan, readings.values())):
+    needs_job = any(metric.scope == "job" for metric in collector.metrics)
+    if readings and not needs_job and all(map(math.isnan, readings.values())):
         return Verdict("no", "its files hold no usable number")
     found = getattr(collector, "status", "") or _instances(collector.metrics, keys)
     if shortfall := getattr(collector, "shortfall", None):
@@ -189,9 +190,7 @@ def _print(name: str, verdict: Verdict) -> None:
 def _print_config(chosen: Settings) -> None:
     print("\nConfig files (a later one wins)")
     for path in settings.config_paths():
-        state = (
-            "absent" if not os.path.exists(path) else "read" if os.access(path, os.R_OK) else "no"
-        )
+        state = "absent" if not os.path.exists(path) else "found"
         print(f"  {state:7}{printable(path)}")
     changed = {n: v for n, v in vars(chosen).items() if v != settings.DECLARED[n].default}
     if changed:
