@@ -105,9 +105,17 @@ def test_fewer_cores_must_not_take_the_memory_away():
 
 
 def test_an_idle_node_hides_its_symptoms():
-    verdict = judge(node(), node(ranks([1] * 8, 8)), idle(), idle())
+    nodes = node(), node(ranks([1] * 8, 8)), idle(), idle()
+    verdict = judge(*nodes, request=SLURM._replace(tasks=32))
     assert verdict.ids == ["idle-node"]
-    assert "c[103-104] were idle: 16 ranks fill only 2 of 4 nodes. Use --nodes=2," in verdict.text
+    assert "c[103-104] were idle: 16 ranks fill only 2 of 4 nodes." in verdict.text
+    assert "Use --nodes=2 --ntasks=16," in verdict.text
+
+
+def test_a_node_reached_by_ssh_is_idle_if_all_of_it_was():
+    options = {"launch": "ssh", "request": Request("pbs")}
+    assert "-l select=1," in judge(node(), idle(), **options)["idle-node"]["advice"]
+    assert judge(node(), node([], {"cpu.user": 8}), **options).ids == []
 
 
 def test_a_node_with_no_record_or_a_short_one_is_not_idle():
@@ -120,6 +128,7 @@ def test_imbalance_of_ranks():
     verdict = judge(node(ranks([0.4] * 7 + [1])))
     assert verdict.ids == ["load-imbalance"]
     assert "Rank 7 computed for 16.7 min" in verdict.text
+    assert judge(node(ranks([1] + [0.001] * 7))).ids == ["load-imbalance"]  # and not serial
 
 
 def test_imbalance_of_nodes():
@@ -171,6 +180,7 @@ def test_a_running_job_on_a_workstation_can_stall():
         {"cpu.job": until(300, 8) + until(900, 0, 8)},  # it came back
         {"cpu.job": until(900, 8)},  # a short wait at the end
         {"cpu.job": until(300, 8), "io.write": 1e8},  # it is writing
+        {"cpu.job": until(300, 8), "lustre.metadata:/scratch": 400},  # it is deleting files
         {"cpu.job": until(100, 8) + until(500, 0, 8) - until(600, 0, 8)},  # it paused before
         {"cpu.job": until(10, 1)},  # it never worked
     ],

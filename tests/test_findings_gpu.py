@@ -1,7 +1,11 @@
 """The rules about GPUs, both ways. The loads have the readings of an H100 under PyTorch."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import gpus
 import numpy as np
 import pytest
+from running import Output
 from verdicts import GIB, MIB, SLURM, TIME_S, judge, node, process, until
 
 from remorapy.record.run import Request
@@ -47,6 +51,21 @@ def with_gpus(*loads, cores=1, values=None, card=None, **facts):
 )
 def test_known_loads(load, ids):
     assert judge(with_gpus(load), request=ONE_GPU).ids == ids
+
+
+def test_the_command_on_replayed_loads(tmp_path):
+    library = gpus.build(tmp_path)
+    expected = {"bf16": [], "int8": [], "fp32": ["tensor-cores-unused"], None: ["gpu-idle"]}
+    expected |= {"add": ["gpu-memory-bound"], "spin": ["gpu-underfilled"]}
+    expected |= {"pageable": ["gpu-transfer-bound"], "pinned": ["gpu-transfer-bound"]}
+
+    def findings(load):
+        machine = gpus.Node(library, [gpus.card(load)], f"{load}")
+        machine.run(f"{gpus.on_gpu()}; samples 21", "-o", f"{load}/out")
+        return Output(f"{load}/out").findings
+
+    with ThreadPoolExecutor(len(expected)) as pool:
+        assert dict(zip(expected, pool.map(findings, expected), strict=True)) == expected
 
 
 def test_a_slow_start_does_not_make_a_gpu_wait_on_the_cpu():

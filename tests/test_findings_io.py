@@ -29,6 +29,7 @@ def test_small_requests_of_the_job():
 
     assert "20000 writes/s, of 80 B" in writing(20000, 80)["small-io"]["message"]
     assert writing(3000, 16384).ids == []
+    assert writing(20000, 0).ids == []  # polling
     assert writing(100, 80).ids == []  # a log
     assert writing(20000, 80, stored=0).ids == []  # a pipe
     assert writing(20000, 8, stored=until(990, 0, 100)).ids == []  # a pipe, and then a checkpoint
@@ -77,6 +78,8 @@ def traffic(ethernet, fabric):
 def test_ethernet_in_place_of_the_fabric():
     assert pair(traffic(100 * MIB, 1000)).ids == ["ethernet-not-fabric"]
     assert pair(traffic(100 * MIB, 900 * MIB)).ids == []
+    stuck = {"infiniband_ports": {"1": ["InfiniBand", 25e9]}, "infiniband_saturated": ["sent"]}
+    assert pair(traffic(100 * MIB, 1000), **stuck).ids == []
     assert pair(traffic(100 * MIB, None)).ids == []
     assert pair(traffic(100 * MIB, 1000), **SHARED).ids == []
     assert pair(traffic(100 * MIB, 1000) | {"ethernet.sent:eno1": MIB}).ids == []  # a download

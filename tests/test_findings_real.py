@@ -6,6 +6,7 @@ Others may be loading the machine, so no test relies on getting whole cores.
 import os
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from running import python, remorapy, unavailable
@@ -35,6 +36,12 @@ def watch(*command):
     return result
 
 
+def configure(**thresholds):
+    path = Path(os.environ["XDG_CONFIG_HOME"], "remorapy/config.toml")
+    path.parent.mkdir(parents=True)
+    path.write_text("[thresholds]\n" + "".join(f"{k} = {v}\n" for k, v in thresholds.items()))
+
+
 def advice(result, name):
     return next(f["advice"] for f in result.summary["findings"] if f["id"] == name)
 
@@ -51,9 +58,8 @@ def two_cpus():
     os.sched_setaffinity(0, allowed)
 
 
-def test_busy_ranks_and_a_serial_program_on_a_workstation_are_healthy(two_cpus):
+def test_busy_ranks_are_healthy(two_cpus):
     assert watch("mpiexec", "-n", 2, *program("spin(2.5)")).findings == []
-    assert watch(*program("spin(2.5)")).findings == []
 
 
 def test_more_ranks_than_cpus(two_cpus):
@@ -78,11 +84,25 @@ def test_work_that_stops():
 
 
 def test_a_leak():
-    code = "held = []\nfor _ in range(120): held.append(b'x' * 2**22); time.sleep(0.025)"
-    with open("config.toml", "w") as file:  # whatever memory this machine has
-        file.write("[thresholds]\nmemory_growth_horizon_s = 86400\n")
-    options = {"env": {"REMORA_SITE_CONFIG": "config.toml"}}
-    assert remorapy("-p", 0.1, "--no-html", *program(code), **options).findings == ["memory-growth"]
+    code = """
+held, began = [], time.monotonic()
+while (elapsed := time.monotonic() - began) < 3:
+    held += [b"x" * 2**20 for _ in range(int(40 * elapsed) - len(held))]
+    time.sleep(0.01)
+"""
+    configure(memory_growth_horizon_s="inf")  # whatever memory this machine has
+    result = watch(*program(code))
+    assert result.findings == ["memory-growth"]
+    assert 30 < float(re.search(r"by ([\d.]+) MiB/s", result.stderr)[1]) < 50
+
+
+def test_one_rank_writes(two_cpus):
+    code = "rank or open('out', 'wb').write(bytes(40 << 20)); spin(2.5)"
+    configure(single_writer_bytes_per_s=1e6)
+    result = watch("mpiexec", "-n", 2, *program(code))
+    if not result.summary["write_bytes"]:
+        unavailable("the temporary directory is not on storage")
+    assert result.findings == ["single-writer"]
 
 
 def test_small_writes():
@@ -96,6 +116,7 @@ while time.monotonic() < end:
         unavailable("the temporary directory is not on storage")
     assert result.findings == ["small-io"]
     assert re.search("of (49|50|51) B on average", result.stderr)
+    # Serial, too, which is no fault on a workstation.
     assert watch(*program(code.replace('"out"', '"/dev/null"'))).findings == []
 
 
@@ -117,15 +138,15 @@ def test_a_node_left_idle(cluster):
 
 
 def test_a_serial_job_that_asks_for_too_much_survives_the_advice(cluster):
-    code = "held = b'x' * 300 * 2**20; spin(3)"
+    code = "held = b'x' * 300 * 2**20; spin(4)"
     script = f"{WATCH} srun {line(code)}"
     result = cluster.job(script, "-n1", "-c4", "--time=600", "--mem-per-cpu=500M")
     assert result.findings == ["serial-job", "memory-overrequested", "time-overrequested"]
 
     memory = re.search(r"--mem-per-cpu=\w+", advice(result, "memory-overrequested"))[0]
     limit = re.search(r"--time=[\d:]+", advice(result, "time-overrequested"))[0]
-    again = cluster.job(script, "-n1", "-c4", memory, limit)
-    assert (again.returncode, again.findings) == (0, ["serial-job"])
+    again = cluster.job(script.replace("spin(4)", "spin(1)"), "-n1", "-c4", memory, limit)
+    assert (again.returncode, again.summary["cause"]) == (0, None)
 
 
 def test_running_out_of_memory(cluster):

@@ -48,8 +48,9 @@ def test_near_the_limit():
 
 def test_others_memory_on_a_shared_node_is_not_near_a_limit():
     values = {"cpu.job": 0, "cpu.user": 8, "memory.available": GIB}
-    assert judge(node([], values), launch="ssh").ids == ["memory-near-limit"]
-    assert judge(node([], values, node_cpus=64), launch="ssh").ids == []
+    whole = SLURM._replace(whole_nodes=True)
+    assert judge(node([], values), launch="ssh", request=whole).ids == ["memory-near-limit"]
+    assert judge(node([], values), launch="ssh").ids == []
 
 
 def test_growth_tells_when_the_limit_would_be_hit():
@@ -84,6 +85,16 @@ def test_a_step_of_one_task_keeps_enough_memory_per_cpu():
     large = [*ranks([1] * 7, memory_peak_bytes=MIB), process(7, memory_peak_bytes=2.5 * GIB)]
     uneven = node(large, {"memory.physical": 3 * GIB}, memory_limit_bytes=48 * GIB)
     assert "--mem-per-cpu=3G" in judge(uneven, request=request).text
+
+
+def test_a_brief_earlier_command_keeps_its_memory():
+    request = SLURM._replace(elapsed_before_s=60)
+    for peak, text in ((5 * GIB, "--mem=6G"), (15 * GIB, ""), (None, "")):
+        values = {"memory.physical": GIB, "memory.cgroup_peak": peak}
+        assert (
+            "".join(re.findall(r"--mem=\w+", judge(node(values=values), request=request).text))
+            == text
+        )
 
 
 def test_suggested_memory_always_holds_the_peak():

@@ -77,6 +77,14 @@ class Case:
         suspected = {node.name for node in self.nodes} if self.request.gpus else listed
         return suspected - {gpu["node"] for gpu in self.gpus}
 
+    @cached_property
+    def any_shared(self) -> bool:
+        return any(node.shared for node in self.all_nodes)
+
+    @property
+    def script_ran_before_s(self) -> float:
+        return max(0.0, (self.request.elapsed_before_s or 0.0) - _START_SLACK_S)
+
     @property
     def succeeded(self) -> bool:
         return self.summary["exit_code"] == 0 and not self.summary["cause"]
@@ -87,10 +95,9 @@ class Case:
         job, request, environment = self.job, self.request, self.job.run.environment
         if not (self.succeeded and job.complete) or request.elapsed_before_s is None:
             return False
-        before_s = max(0.0, request.elapsed_before_s - _START_SLACK_S)
         node_count = str(len(job.node_names))
         return (
-            job.elapsed_s >= _MOST_OF_THE_JOB * (job.elapsed_s + before_s)
+            job.elapsed_s >= _MOST_OF_THE_JOB * (job.elapsed_s + self.script_ran_before_s)
             and not request.array_task
             and not (job.ending and job.ending.company)
             and environment.get("SLURM_JOB_NUM_NODES", node_count) == node_count

@@ -43,9 +43,10 @@ class Node:
         self.digest = digest
         self.name = digest.name
         self.figures = figures  # its entry in the summary's "nodes"
-        self.shared: bool = figures["shared"]
         self.recorded_s: float = max(figures["recorded_s"], 1e-6)
         self.node_wide: bool = figures["basis"]["cpu"] == NODE_WIDE
+        # Where the job's processes can't be told from others', nothing shows that it was alone.
+        self.shared: bool = figures["shared"] or (self.node_wide and not job.request.whole_nodes)
 
     @cached_property
     def ceiling(self) -> Ceiling | None:
@@ -64,7 +65,7 @@ class Node:
             return Ceiling(own.mean, own.line, True)
         if "cpu.cgroup" in digest.metrics:
             names = ["cpu.cgroup"]
-        elif not self.shared and {"cpu.user", "cpu.system"} <= digest.metrics.keys():
+        elif not self.figures["shared"] and {"cpu.user", "cpu.system"} <= digest.metrics.keys():
             names = ["cpu.user", "cpu.system"]
         else:
             return None

@@ -88,7 +88,7 @@ def _size(size_bytes: float) -> str:
     """Rounded up, by a tenth at most."""
     if size_bytes > 10 * GIB or size_bytes % GIB == 0:
         return f"{math.ceil(size_bytes / GIB)}G"
-    step = 100 if size_bytes > GIB else 10
+    step = 1 if size_bytes % MIB == 0 else 100 if size_bytes > GIB else 10
     return f"{math.ceil(size_bytes / MIB / step) * step}M"
 
 

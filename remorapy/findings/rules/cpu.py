@@ -58,8 +58,8 @@ def low_cpu_efficiency(case: Case, *, cpu_efficiency_share: float = 0.65) -> Fin
         amount = percent(share)
     ranks = len(case.ranks.ids)
     fewer = _fewer_cores(case, wanted, granted)
-    if wanted < _AT_WORK_CORES * max(1, ranks) or not fewer:
-        advice = "It mostly waits: look for slow I/O, locks, sleeps or a remote service."
+    if wanted < _AT_WORK_CORES * max(1, ranks) or ranks >= granted or not fewer:
+        advice = "Find what it waits for: slow I/O, locks, sleeps or a remote service."
     elif case.request.whole_nodes:
         advice = "Start a rank or thread for each core, or use fewer nodes."
     else:
@@ -69,7 +69,7 @@ def low_cpu_efficiency(case: Case, *, cpu_efficiency_share: float = 0.65) -> Fin
 
 
 def _is_serial(case: Case) -> bool:
-    if not case.all_bounded or case.gpu_nodes:
+    if not case.all_bounded or case.gpu_nodes or len(case.ranks.ids) > 1:
         return False
     most = case.thresholds["serial_cores"]
     if not 0.5 <= sum(node.wanted_cores for node in case.nodes) <= most:
@@ -78,18 +78,30 @@ def _is_serial(case: Case) -> bool:
     return bool(np.mean(line > 1.25 * most) < 0.05)  # a parallel stage needs its cores
 
 
-@rule("serial-job", hides=["low-cpu-efficiency", "load-imbalance"])
+@rule("serial-job", hides=["low-cpu-efficiency"])
 def serial_job(case: Case, *, serial_cores: float = 1.2) -> Finding | None:
     granted = sum(node.granted_cores or 0 for node in case.nodes)
     if granted < 2 or granted <= serial_cores or not _is_serial(case):
         return None
-    if np.count_nonzero(case.ranks.runnable_s > 0.1 * case.job.elapsed_s) > 1:
-        return None  # several ranks that mostly wait
     advice = f"Use {wording.option(case, 'serial')}"
     advice += " on a shared node" * case.request.whole_nodes
     advice += f", or start it in parallel ({wording.launcher(case)}, OMP_NUM_THREADS)."
     message = f"The job worked on only 1 of its {count(granted, 'core')}."
     return Finding("warning", message, advice + wording.keeping_memory(case), "cpu.job")
+
+
+def _fewer_nodes(case: Case, idle: list[Node]) -> tuple[str, str]:
+    """The options, and what to add about memory. The tasks must fit on the nodes that are left."""
+    total = len(case.job.node_names)
+    working = total - len(idle)
+    cores = sum(node.granted_cores or node.figures["cores"] or 1 for node in case.nodes)
+    fewer = wording.option(case, "nodes", nodes=working, cores=math.ceil(cores * working / total))
+    if not (asked := case.request.tasks):
+        return fewer or count(working, "host"), ""
+    share = math.ceil(asked * working / total)
+    started = len(case.ranks.ids) - sum(node.rank_count for node in idle)
+    tasks = started if started > 1 else 1 if _is_serial(case) else share
+    return f"{fewer} --ntasks={tasks}", wording.keeping_memory(case) * (tasks < share)
 
 
 @rule("idle-node", hides=["low-cpu-efficiency", "load-imbalance", "serial-job", "gpu-imbalance"])
@@ -115,17 +127,11 @@ def idle_node(case: Case, *, idle_node_cores: float = 0.05) -> Finding | None:
         message += f"{ranks} ranks fill only {working} of {total} nodes."
     else:
         message += f"all work was on {working} of {total} nodes."
-    cores = sum(node.granted_cores or node.figures["cores"] or 1 for node in case.nodes)
-    fewer = wording.option(case, "nodes", nodes=working, cores=math.ceil(cores * working / total))
-    if fewer and case.request.scheduler == "slurm" and _is_serial(case):
-        fewer += " --ntasks=1"
-        keep = wording.keeping_memory(case)
-    else:
-        keep = ""
+    fewer, keep = _fewer_nodes(case, idle)
     spread = f"start work on every node with {wording.launcher(case)}"
     if any(node.rank_count for node in idle):
         spread = "give the ranks there some work"
-    advice = f"Use {fewer or count(working, 'host')}, or {spread}.{keep}"
+    advice = f"Use {fewer}, or {spread}.{keep}"
     return Finding("critical" if 2 * working <= total else "warning", message, advice, "cpu.job")
 
 

@@ -14,6 +14,7 @@ from remorapy.units import duration, percent, size
 
 _OWN_BYTES = 100 * MIB  # the script, srun and remorapy count against the limit too
 _STRETCHES = 5
+_UNITS = {"--mem-per-cpu": "CPU", "--mem-per-gpu": "GPU"}
 _ENDINGS = {
     "out of memory": "ran out of memory",
     "probably out of memory": "probably ran out of memory",
@@ -76,7 +77,10 @@ def out_of_memory(case: Case) -> Finding | None:
         return None
     node = next(node for node in case.all_nodes if node.name == names[0])
     message = f"The job {_ENDINGS[cause]}{wording.on(case, names)}"
-    if limit_bytes := node.figures["memory_limit_bytes"]:
+    unit = _UNITS.get(case.request.memory_option or "")
+    if unit and case.request.memory_option_bytes:  # a step may have had only part of the limit
+        message += f": its limit is {size(case.request.memory_option_bytes)} a {unit}"
+    elif limit_bytes := node.figures["memory_limit_bytes"]:
         message += f": its limit is {size(limit_bytes)}"
     elif total_bytes := node.figures["memory_total_bytes"]:
         message += f": the node has {size(total_bytes)}"
@@ -140,17 +144,23 @@ def _needed_bytes(case: Case, node: Node, margin: float) -> float | None:
     if not (upper and limit and request.memory_option_bytes):
         return None
     upper += node.digest.peak("memory.swap") or 0
-    # The cgroup also holds what the script left in /dev/shm, and its other commands.
-    needed = max(
-        margin * max(upper, node.digest.peak("memory.cgroup_held") or 0), upper + _OWN_BYTES
-    )
+    # An earlier command of the script may have been brief, and yet have needed more.
+    earlier = 0.0
+    if case.script_ran_before_s:
+        peaks = node.digest.series("memory.cgroup_peak")
+        if not peaks:
+            return None
+        earlier = float(np.nanmin(peaks.low))
+    held = node.digest.peak("memory.cgroup_held") or 0  # with what it left in /dev/shm
+    needed = max(margin * max(upper, held, earlier), upper + _OWN_BYTES)
     if request.memory_option == "--mem":
         return float(needed)
     # A step of one task gets only that task's part of the memory.
     table = node.processes
     ranked = table.rank >= 0
     ranks = np.unique(table.rank[ranked], return_inverse=True)[1]
-    task = margin * min(upper, np.bincount(ranks, table.memory_peak_bytes[ranked]).max(initial=0))
+    largest = np.bincount(ranks, table.memory_peak_bytes[ranked]).max(initial=0)
+    task = margin * max(min(upper, largest), earlier)
     parts = max(1, limit // request.memory_option_bytes)
     if request.memory_option == "--mem-per-cpu":
         parts = min(parts, figures["cpus"] or parts)
@@ -184,9 +194,8 @@ def memory_overrequested(
     message = f"Memory peaked at {amount} of the {size(limit)} requested"
     message += " a node." if len(needs) > 1 else "."
     advice = f"{wording.memory_option(case, needed)} is enough"
-    advice += {"--mem-per-cpu": " with as many CPUs.", "--mem-per-gpu": " with as many GPUs."}.get(
-        case.request.memory_option or "", "."
-    )
+    unit = _UNITS.get(case.request.memory_option or "")
+    advice += f" with as many {unit}s." if unit else "."
     return Finding("note", message, advice, "memory.physical")
 
 

@@ -16,7 +16,7 @@ def ethernet_not_fabric(
     fabric = summary.get("fabric")
     if not fabric or fabric.get("sent_bytes") is None or len(nodes) < 2:
         return None
-    if fabric.get("shared") or any(node.shared for node in nodes):
+    if case.any_shared or fabric.get("saturated"):  # a counter that stuck gives a lower bound
         return None
     # What the nodes send each other is both sent and received. File systems may use Ethernet too.
     flows = []
@@ -46,7 +46,7 @@ def fabric_errors(case: Case, *, fabric_errors_per_hour: float = 10) -> Finding 
     hours = min(10.0, case.job.elapsed_s / 3600)
     if not errors or not names or errors <= fabric_errors_per_hour * hours * len(names):
         return None
-    if any(case.summary["nodes"][name]["shared"] for name in names):
+    if {node.name for node in case.all_nodes if node.shared}.intersection(names):
         return None
     message = f"The fabric counted {count(errors, 'error')} on {wording.hosts(names)}."
     metric = next((f"{kind}.errors" for kind in fabric.get("series", ())), None)

@@ -10,6 +10,7 @@ from remorapy.units import duration, percent
 # A job is at work while one of these is above its level on any node.
 _SIGNS_OF_LIFE = {"gpu.util": 0.02, "io.read": 1e5, "io.write": 1e5}
 _SIGNS_OF_LIFE |= {"io.syscall_read": 1e5, "io.syscall_write": 1e5}
+_METADATA_PER_S = 50  # listing or deleting files on a network file system takes little CPU time
 _ENDING = 4  # samples
 _UNEVEN_END_BINS = 2  # the nodes of a running or killed job don't end on the same sample
 
@@ -41,8 +42,8 @@ def stalled(
     active = ~(cpu[:bins] < stalled_cores)
     if not active.any() or active[-1]:
         return None
-    for name, level in _SIGNS_OF_LIFE.items():
-        if name in job.metrics:
+    for name in job.metrics:
+        if level := _SIGNS_OF_LIFE.get(name) or name.endswith(".metadata") * _METADATA_PER_S:
             active |= (job.lines(name)[:, :bins] > level).any(axis=0)
 
     ends_s = job.edges_s[1:][np.flatnonzero(active)]
@@ -53,7 +54,7 @@ def stalled(
         active[-1]
         or quiet_s < max(least_s, min(stalled_s, stalled_share * job.elapsed_s))
         or quiet_s < 2 * np.diff(ends_s).max(initial=0)  # it has paused like this before
-        or worked_s < least_s / 4  # it only started up
+        or worked_s < max(least_s / 4, min(60, job.elapsed_s / 50))  # it only started up
     ):
         return None
     message = (

@@ -1,6 +1,5 @@
 """How the job uses its file systems."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,16 +20,14 @@ def _own_ops(case: Case) -> int:
     return sum(_OWN_OPS_PER_NODE + _OWN_OPS_PER_SAMPLE * node.samples for node in case.job.nodes)
 
 
-def _unshared(case: Case) -> Iterator[tuple[str, dict[str, Any]]]:
+def _unshared(case: Case) -> dict[str, dict[str, Any]]:
     """A file system's counters are node-wide."""
-    for mount, figures in (case.summary.get("filesystems") or {}).items():
-        if not figures.get("shared"):
-            yield mount, figures
+    return {} if case.any_shared else case.summary.get("filesystems") or {}
 
 
 @rule("metadata-storm", hides=["low-cpu-efficiency", "io-wait", "small-io"])
 def metadata_storm(case: Case, *, metadata_ops_per_s: float = 1000) -> Finding | None:
-    mounts = dict(_unshared(case))
+    mounts = _unshared(case)
     mount = max(mounts, key=lambda mount: mounts[mount].get("metadata_ops") or 0, default=None)
     ops = (mounts[mount].get("metadata_ops") or 0) if mount else 0
     if not mount or ops - _own_ops(case) <= metadata_ops_per_s * case.job.elapsed_s:
@@ -55,6 +52,7 @@ def _small_calls(
     if not (moved and stored):
         return 0.0, 0.0
     small = (moved.line < small_bytes * calls.line) & (stored.line >= moved.line / 2)
+    small &= moved.line > calls.line / 2  # calls that move nothing are polls
     spans_s = np.diff(node.digest.edges_s)[small]
     return float(spans_s @ calls.line[small]), float(spans_s @ moved.line[small])
 
@@ -70,7 +68,7 @@ def small_io(
         )
         place, metric = " on one node" * (len(case.job.node_names) > 1), f"io.{kind}_calls"
         if calls <= small_io_per_s * elapsed_s:
-            for mount, figures in _unshared(case):
+            for mount, figures in _unshared(case).items():
                 ops, amount = figures.get(f"{kind}_ops") or 0, figures.get(f"{kind}_bytes")
                 many = ops - _own_ops(case) > small_io_per_s * elapsed_s
                 if many and amount and amount < small_io_bytes * ops:
