@@ -23,7 +23,7 @@ _GRACE_AFTER_END_S = 1.5  # once the command has ended: the launcher waits for u
 _SRUN_S = 1.0
 _LEAST_S, _MOST_S = 0.01, 1.0  # between two looks at the headroom
 _SCAN_EVERY_S = 0.1
-_BYTES_PER_CPU_S = 3 << 30  # no core touches new memory much faster
+_BYTES_PER_CPU_S = 2 << 30  # about as fast as a core can touch new memory
 _BYTES_PER_NODE_S = 64 << 30
 _FIRED = "guard"
 
@@ -86,11 +86,11 @@ class Guard:
             self._thread.join(_GRACE_AFTER_END_S + _SRUN_S)
 
     def run(self) -> None:
-        """Look again before even the fastest job could have used up the margin."""
+        """Look again before the fastest job could be halfway through the reserve."""
         host = self._host
         least_bytes = host.settings.min_free
         cpus = os.cpu_count() if host.run.launch == "ranks" else len(os.sched_getaffinity(0))
-        bytes_per_s = min(_BYTES_PER_NODE_S, _BYTES_PER_CPU_S * (cpus or 1))
+        bytes_per_s = min(_BYTES_PER_NODE_S, _BYTES_PER_CPU_S * max(2, cpus or 0))
         wait_s = 0.0
         while not self._woken.wait(wait_s):
             room = self._headroom.read()
@@ -101,7 +101,8 @@ class Guard:
                 self._end_job(room, is_cause=True)
                 return
             else:
-                wait_s = min(_MOST_S, max(_LEAST_S, (room.free_bytes - least_bytes) / bytes_per_s))
+                wait_s = (room.free_bytes - least_bytes / 2) / bytes_per_s
+                wait_s = min(_MOST_S, max(_LEAST_S, wait_s))
         if self._fired:
             self._end_job(self._headroom.read(), is_cause=False)
 

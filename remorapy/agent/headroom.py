@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from remorapy.collect.collector import Host
-from remorapy.collect.files import field, integer, read_once
+from remorapy.collect.files import Files, field, integer, read_once
 from remorapy.collect.process import PAGE_BYTES
 
 _SURVEY_EVERY_S = 10.0
@@ -35,20 +35,23 @@ def _held_bytes(stat: bytes, version: int) -> int | None:
 class Headroom:
     def __init__(self, host: Host) -> None:
         self._host = host
+        self._files = Files(host.settings.sysroot)  # the collectors' is for their threads
         self._group = host.cgroup.group("memory")
         self._folders: dict[int, str | None] = {}  # the cgroup of each of the job's processes
-        self._limits: dict[str, int] = {}
+        self._own_limits: dict[str, int] = {}
+        self._tighter_limits: dict[str, int] = {}
         self._survey_due_s = 0.0
 
     def read(self) -> Room | None:
         """None if neither the node nor a cgroup tells."""
-        files = self._host.files
-        available_kb = field(files.once("proc/meminfo") or b"", b"MemAvailable:")
+        files = self._files
+        available_kb = field(files.read("proc/meminfo") or b"", b"MemAvailable:")
         rooms = [] if available_kb is None else [Room(1024 * available_kb, None)]
         if self._group:
             self._survey()
-            for folder, limit in self._limits.items():
-                held = _held_bytes(files.once(f"{folder}/memory.stat") or b"", self._group.version)
+            for folder, limit in (self._own_limits | self._tighter_limits).items():
+                read = files.read if folder in self._own_limits else files.once  # steps come and go
+                held = _held_bytes(read(f"{folder}/memory.stat") or b"", self._group.version)
                 if held is not None:
                     rooms.append(Room(max(0, limit - held), limit))
         return min(rooms, key=lambda room: room.free_bytes, default=None)
@@ -62,10 +65,10 @@ class Headroom:
         elif pids == self._folders.keys():
             return
         self._folders = {pid: self._folders.get(pid) or self._folder_of(pid) for pid in pids}
-        self._limits = self._limits_above({self._group.folder})
-        tightest = min(self._limits.values(), default=_UNLIMITED)
+        self._own_limits = self._limits_above({self._group.folder})
+        tightest = min(self._own_limits.values(), default=_UNLIMITED)
         # A small step that never had the room asked for is no reason to end the whole job.
-        self._limits |= {
+        self._tighter_limits = {
             folder: limit
             for folder, limit in self._limits_above(set(self._folders.values())).items()
             if self._host.settings.min_free < limit < tightest
@@ -88,5 +91,5 @@ class Headroom:
                 folders.add(folder)
                 folder = os.path.dirname(folder)
         name = "memory.limit_in_bytes" if self._group.version == 1 else "memory.max"
-        limits = {f: integer(self._host.files.once(f"{f}/{name}")) for f in folders}
+        limits = {f: integer(self._files.once(f"{f}/{name}")) for f in folders}
         return {folder: limit for folder, limit in limits.items() if limit and limit < _UNLIMITED}
