@@ -8,9 +8,10 @@ import subprocess
 import urllib.request
 from pathlib import Path
 
+import gpus
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from running import MIB, REMORAPY, need, python, remorapy, wait_until
+from running import MIB, REMORAPY, Output, need, python, remorapy, wait_until
 
 EXPORTER = "prometheus-node-exporter"
 HOLD = """
@@ -98,3 +99,26 @@ def test_a_folder_that_cannot_be_written_costs_one_line():
     (warning,) = result.warnings
     assert "file/prom" in warning
     assert result.summary["complete"]
+
+
+def test_gpus_have_the_names_units_and_labels_of_dcgm_exporter(scrape, tmp_path):
+    readings = {"util": 87, "temperature": 85, "power": 350_000, "clock1": 1755, "gpm2": 96}
+    readings |= {"memory_used": 2048 * MIB, "energy": 123_000}
+    node = gpus.Node(gpus.build(tmp_path), [gpus.card("spin", **readings)])
+    expected = {
+        "DEV_GPU_UTIL": 87,
+        "DEV_GPU_TEMP": 85,
+        "DEV_POWER_USAGE": 350,
+        "DEV_SM_CLOCK": 1755,
+        "DEV_FB_USED": 2048,
+        "DEV_TOTAL_ENERGY_CONSUMPTION": 123_000,
+        "PROF_SM_ACTIVE": 0.96,
+    }
+    flags = ["-o", "job", *node.options, "--alert", "gpu.temperature>80"]
+    with job(*flags, CUDA_VISIBLE_DEVICES="0", **node.env):
+        ((labels, _),) = wait_until(lambda: scrape("DCGM_FI_PROF_SM_ACTIVE"))
+        assert {name: scrape(f"DCGM_FI_{name}")[0][1] for name in expected} == expected
+    assert (labels["gpu"], labels["UUID"]) == ("0", gpus.uuid(0))
+    assert (labels["modelName"], labels["Hostname"]) == (gpus.card()["name"], labels["hostname"])
+    (alert,) = Output("job").summary["alerts"]
+    assert (alert["value"], alert["shown"]) == (85, "85 C (GPU 0)")

@@ -36,10 +36,12 @@ def _lives(stat: Stat) -> bool:
     return not now.zombie or os.stat(f"/proc/{stat.pid}/task").st_nlink > 3
 
 
-def _describe(stat: Stat) -> dict[str, Any]:
+def _describe(stat: Stat, sampled: Process | None) -> dict[str, Any]:
     process = Process(stat, keep_open=False)
     process.read_memory(0, always=True)
     process.read_rank(read_environment(stat.pid))
+    if sampled and not process.virtual_bytes:  # it is exiting, perhaps killed by the kernel
+        process = sampled
     return {
         "pid": stat.pid,
         "name": (read_stat(stat.pid) or stat).name.decode(errors="backslashreplace"),
@@ -102,7 +104,7 @@ class Guard:
                 return
             else:
                 wait_s = (room.free_bytes - least_bytes / 2) / bytes_per_s
-                wait_s = min(_MOST_S, max(_LEAST_S, wait_s))
+                wait_s = _LEAST_S if self._headroom.may_lag else min(_MOST_S, max(_LEAST_S, wait_s))
         if self._fired:
             self._end_job(self._headroom.read(), is_cause=False)
 
@@ -138,7 +140,7 @@ class Guard:
         for stat in self._processes():
             if stat.started_ticks <= born_by_ticks and stat.pid not in self._warned:
                 with contextlib.suppress(OSError):
-                    described.append(_describe(stat))
+                    described.append(_describe(stat, self._host.job.processes.get(stat.pid)))
                     if described[-1]["name"] != "srun":
                         self._terminate(stat)
         return described

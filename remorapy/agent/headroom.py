@@ -34,12 +34,14 @@ def _held_bytes(stat: bytes, version: int) -> int | None:
 
 class Headroom:
     def __init__(self, host: Host) -> None:
+        self.may_lag = False  # the last reading may be an old one: take another soon
         self._host = host
         self._files = Files(host.settings.sysroot)  # the collectors' is for their threads
         self._group = host.cgroup.group("memory")
         self._folders: dict[int, str | None] = {}  # the cgroup of each of the job's processes
         self._own_limits: dict[str, int] = {}
         self._tighter_limits: dict[str, int] = {}
+        self._before: dict[str, tuple[bytes, bytes | None]] = {}
         self._survey_due_s = 0.0
 
     def read(self) -> Room | None:
@@ -47,14 +49,31 @@ class Headroom:
         files = self._files
         available_kb = field(files.read("proc/meminfo") or b"", b"MemAvailable:")
         rooms = [] if available_kb is None else [Room(1024 * available_kb, None)]
+        self.may_lag = False
         if self._group:
             self._survey()
             for folder, limit in (self._own_limits | self._tighter_limits).items():
-                read = files.read if folder in self._own_limits else files.once  # steps come and go
-                held = _held_bytes(read(f"{folder}/memory.stat") or b"", self._group.version)
+                held = _held_bytes(self._read_stat(folder), self._group.version)
                 if held is not None:
                     rooms.append(Room(max(0, limit - held), limit))
         return min(rooms, key=lambda room: room.free_bytes, default=None)
+
+    def _read_stat(self, folder: str) -> bytes:
+        """The kernel sums memory.stat lazily. Under fast growth, a group's can stand still for 2 s,
+        until that of the group below it is read. The use, which is exact, gives that away.
+        """
+        assert self._group
+        files = self._files
+        read = files.read if folder in self._own_limits else files.once  # steps come and go
+        name = "memory.usage_in_bytes" if self._group.version == 1 else "memory.current"
+        stat, use = read(f"{folder}/memory.stat") or b"", read(f"{folder}/{name}")
+        stat_before, use_before = self._before.get(folder, (b"", use))
+        if stat == stat_before and use != use_before:
+            self.may_lag = True
+            for below, _, _ in os.walk(files.root + folder, topdown=False):
+                stat = read_once(f"{below}/memory.stat") or b""  # the last is the group's own
+        self._before[folder] = stat, use
+        return stat
 
     def _survey(self) -> None:
         """Find the limits: ours, and tighter ones of the job's processes, such as a step's."""
@@ -65,6 +84,7 @@ class Headroom:
         elif pids == self._folders.keys():
             return
         self._folders = {pid: self._folders.get(pid) or self._folder_of(pid) for pid in pids}
+        self._before = {f: seen for f, seen in self._before.items() if f in self._own_limits}
         self._own_limits = self._limits_above({self._group.folder})
         tightest = min(self._own_limits.values(), default=_UNLIMITED)
         # A small step that never had the room asked for is no reason to end the whole job.
