@@ -5,6 +5,7 @@ as an ordinary user. It takes about 8 minutes, and exits with 1 if a target is m
 """
 
 import argparse
+import contextlib
 import json
 import os
 import statistics
@@ -24,7 +25,7 @@ LOADS = str(Path(__file__).with_name("gpu_loads.py"))
 SERIES = dict.fromkeys(("fp32", "tf32", "fp16", "bf16", "fp64", "int8", "fp8"), "gpu.flops")
 SERIES |= {"add": "gpu.memory_bandwidth", "spin": None, "tiny": None}
 SERIES |= dict.fromkeys(("pageable", "pinned"), "gpu.pcie_received")
-COST_WINDOW_S = 15
+COST_WINDOW_S = 20  # one round of the collector's slower readings
 missed = []
 
 
@@ -107,48 +108,79 @@ def slowdown(folder, arguments):
         check(f"{name} slowdown, median", statistics.median(values), 0.01, ".2%")
 
 
+def pauses(folder, arguments):
+    """The launch-bound load again, which varies from process to process: so in one process, with
+    the agent stopped in every other second. It catches up when it goes on, so this errs high.
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*monitored(folder)[0], *load(1)], text=True, **pipes) as job:
+
+        def rate():
+            print("tiny", file=job.stdin, flush=True)
+            return json.loads(job.stdout.readline())["tiny"]["rate"]
+
+        rate()
+        (agent,) = (p for p in monitor_processes(job.pid)[1:] if LOADS not in p.cmdline()[:2])
+        values = []
+        for _ in range(3 * arguments.pairs):
+            agent.suspend()
+            try:
+                bare = rate()
+            finally:
+                agent.resume()
+            values.append(bare / rate() - 1)
+    print("tiny, slowdown in each pair of seconds:", *(f"{value:+.2%}" for value in values))
+    check("tiny slowdown within one process, median", statistics.median(values), 0.01, ".2%")
+
+
+def monitor_processes(pid):
+    top = psutil.Process(pid)
+    living = (p for p in top.children() if p.status() != psutil.STATUS_ZOMBIE)
+    return [top, *(p for p in living if p.name() not in ("sleep", "cat"))]
+
+
 def cpu_s(processes):
     return sum(time.clock_gettime(cpu_clock(process.pid)) for process in processes)
 
 
-def watcher_cost(command):
-    """Of a command that samples once a second: CPU ms a sample, and PSS in MB."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, **quiet) as started:
-        time.sleep(3)
-        top = psutil.Process(started.pid)
-        living = (p for p in top.children() if p.status() != psutil.STATUS_ZOMBIE)
-        processes = [top, *(p for p in living if p.name() != "sleep")]
-        before_s = cpu_s(processes)
-        time.sleep(COST_WINDOW_S)
-        cpu_ms = (cpu_s(processes) - before_s) * 1000 / COST_WINDOW_S
-        pss_mb = sum(p.memory_full_info().pss for p in processes) / 1e6
-        started.terminate()
-    return cpu_ms, pss_mb
+@contextlib.contextmanager
+def watching(command):
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as started:
+        try:
+            time.sleep(2)
+            yield monitor_processes(started.pid)
+        finally:
+            started.terminate()
+
+
+def cpu_ms(*commands):
+    """For a sample, of commands that take one each second, side by side."""
+    with contextlib.ExitStack() as stack:
+        groups = [stack.enter_context(watching(command)) for command in commands]
+        before_s = [cpu_s(group) for group in groups]
+        window_s = COST_WINDOW_S if len(commands) > 1 else COST_WINDOW_S / 2
+        time.sleep(window_s)
+        return [(cpu_s(g) - s) * 1000 / window_s for g, s in zip(groups, before_s, strict=True)]
 
 
 def cost(folder, _):
-    gpm = ["--gpm-metrics", "1,2,3,4,5,6,7,9,10,11,12,13,20,21,60,61"]
-    commands = {
-        "remorapy, GPU alone": [*monitored(folder, "--collectors", "gpu")[0], "sleep", "60"],
-        "remorapy, everything": [*monitored(folder)[0], "sleep", "60"],
-        "nvidia-smi dmon": ["nvidia-smi", "dmon"],
-        "nvidia-smi dmon, the same fields": ["nvidia-smi", "dmon", "-s", "pucvme", *gpm],
-    }
-    with subprocess.Popen(load(600, "fp16"), stdout=subprocess.DEVNULL) as busy:
-        try:
-            os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # the load is not the job's
-            costs = {name: watcher_cost(command) for name, command in commands.items()}
-        finally:
-            busy.terminate()
-    for name, (cpu_ms, pss_mb) in costs.items():
-        print(f"{name}: {cpu_ms:.2f} ms of CPU a sample, PSS {pss_mb:.1f} MB")
-    check("CPU ms a sample", costs["remorapy, GPU alone"][0], 6, ".2f")
-    check("PSS of launcher and agent, MB", costs["remorapy, everything"][1], 50, ".1f")
+    def sleeper(*options):  # the load is not the job's, so the GPU must be named as allocated
+        return ["env", "CUDA_VISIBLE_DEVICES=0", *monitored(folder, *options)[0], "sleep", "60"]
+
+    with watching(sleeper()) as processes:  # before a load shares the driver's libraries
+        pss_mb = sum(process.memory_full_info().pss for process in processes) / 1e6
+    check("PSS of launcher and agent, MB", pss_mb, 50, ".1f")
+    with watching(load(600, "fp16")):
+        without, whole = cpu_ms(sleeper("--collectors=-gpu"), sleeper())
+        (dmon,) = cpu_ms(["nvidia-smi", "dmon"])
+    print(
+        f"CPU ms a sample: {whole:.2f}, {without:.2f} without the GPU; nvidia-smi dmon {dmon:.2f}"
+    )
+    check("CPU ms a sample for the GPU", whole - without, 6, ".2f")
 
 
 def main():
-    parts = {part.__name__: part for part in (cost, slowdown, accuracy)}
+    parts = {part.__name__: part for part in (cost, slowdown, pauses, accuracy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--loads", nargs="+", choices=SERIES, default=list(SERIES))

@@ -1,6 +1,7 @@
 """Known loads for benchmarks/gpu.py: `gpu_loads.py SECONDS NAME...` prints what it timed, as JSON.
 
-Each load returns one step, and the operations or bytes of that step.
+Without a name, it does so for each name that it reads from stdin. Each load returns one step, and
+the operations or bytes of that step.
 """
 
 import json
@@ -84,4 +85,5 @@ def timed(name, seconds):
 
 
 if __name__ == "__main__":
-    print(json.dumps({name: timed(name, float(sys.argv[1])) for name in sys.argv[2:]}))
+    for names in [sys.argv[2:]] if sys.argv[2:] else map(str.split, sys.stdin):
+        print(json.dumps({name: timed(name, float(sys.argv[1])) for name in names}), flush=True)

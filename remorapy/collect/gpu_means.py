@@ -13,9 +13,9 @@ from remorapy.collect.collector import Host
 from remorapy.collect.gpu_source import Values
 from remorapy.record.schedule import period_at
 
-_STEP = 0.107  # of the period; an even tenth could fall in step with the GPU's regulator
-_SHORTEST_STEP_S = 0.107
-_MOST_CPU_S = 0.002  # for each GPU and sample: with some drivers these readings are dear
+_STEP = 0.29  # of the period; an even share could fall in step with the GPU's regulator
+_SHORTEST_STEP_S = 0.29
+_MOST_CPU_S = 0.001  # for each GPU and sample: with some drivers these readings are dear
 
 
 class Means:
@@ -32,7 +32,7 @@ class Means:
         if reads and not self._thread:
             self._thread = threading.Thread(target=self._run, daemon=True)
             self._thread.start()
-        return [_means(taken.get(read) or [read()]) for read in reads]
+        return [_means([*taken.get(read, ()), read()]) for read in reads]
 
     def _run(self) -> None:
         host, cost_s = self._host, 0.0

@@ -1,5 +1,6 @@
 """NVIDIA GPUs through NVML. Importing this costs 20 MB, so only nodes with the driver do."""
 
+import ctypes
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 _POWER_CAP = 0x4
 _SLOWED = 0x8 | 0x20 | 0x40 | 0x80  # hardware slowdown, heat (software, hardware), power brake
-_COUNTERS_EVERY = 10  # samples: they lose nothing by waiting, and the energy alone costs 5 ms
+_COUNTERS_EVERY = 20  # samples: they lose nothing by waiting, and the energy alone costs 6 ms
 _MOST_XIDS = 64  # in one sample
 # One direction of one lane, after its line code.
 _PCIE_LANE_BYTES_PER_S = {1: 0.25e9, 2: 0.5e9, 3: 0.985e9, 4: 1.969e9, 5: 3.938e9, 6: 7.563e9}
@@ -178,6 +179,8 @@ class Nvml:
             raise Unavailable("the job may use none of the node's GPUs")
         self.confined = len(gpus) < max(count, len(host.files.names("proc/driver/nvidia/gpus")))
         self._events = _ask(pynvml.nvmlEventSetCreate)
+        # Where pynvml was installed without its bytecode, compiling it left 10 MB in the heap.
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
     def _open(self, card: NvmlCard) -> None:
         """Only once it is known to be the job's."""
