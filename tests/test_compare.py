@@ -60,11 +60,12 @@ def test_differences_findings_and_overlaid_charts(show):
 
 @pytest.mark.parametrize("ending", [{"exit_code": 1, "signal": None}, None])
 def test_a_run_that_did_not_finish_is_not_called_faster(ending):
-    job("a", 800, 15)
+    job("a", 800, 1)
     job("b", 100, 15, ending=ending)
     result = remorapy("compare", "a", "b")
 
     assert "B can't be timed against A" in result.stdout
+    assert re.search(r"unsure +serial-job", result.stdout)
     assert 'class="change good"' not in Path("remora_compare.html").read_text()
 
 

@@ -82,10 +82,10 @@ def test_many_nodes_have_bands_outliers_a_selector_and_sortable_tables(show):
     assert page.tab.locator("figure:target").count() == 1
 
     cpu = page.lines("cpu.job")
-    assert (min(cpu["least to greatest"]), max(cpu["least to greatest"])) == (0, 4)
+    assert (min(cpu["min to max"]), max(cpu["min to max"])) == (0, 4)
     assert cpu["mean of nodes"] == pytest.approx([3] * len(cpu["mean of nodes"]))
-    assert set(cpu["c3 (mean 0 cores)"]) == {0}
-    assert max(page.lines("memory.physical")["least to greatest"]) == pytest.approx(40)
+    assert set(cpu["outlier c3 (mean 0 cores)"]) == {0}
+    assert max(page.lines("memory.physical")["min to max"]) == pytest.approx(40)
     assert "peak 40 GiB on c2" in page.figure("memory.physical").inner_text()
     assert [row[5] for row in page.plot("nodes")["data"][0]["z"]] == pytest.approx([4, 4, 0, 4])
     assert len(page.plot("cpu.core")["data"][0]["z"]) == 16

@@ -13,6 +13,7 @@ from remorapy.job.summary import Summary
 from remorapy.reduce.attribution import EXACT, LOWER_BOUND, NODE_WIDE
 from remorapy.report import text
 from remorapy.report.build import conclude
+from remorapy.report.page import is_judged
 from remorapy.report.templating import grouped
 
 LETTERS = string.ascii_uppercase
@@ -98,11 +99,12 @@ def _figures(run: Compared, phases: set[str]) -> Iterator[Figure]:
         basis = NODE_WIDE if energy["shared"] else EXACT
         basis = LOWER_BOUND if energy["nodes"] < len(s["nodes"]) else basis
         yield Figure(f"Energy, {energy['covers']}", s["energy_j"], _joules, -1, basis)
+    whose = NODE_WIDE if any(gpu["shared"] for gpu in s["gpus"]) else EXACT
     yield Figure("GPUs", len(s["gpus"]), grouped)
-    yield Figure("GPU utilization", gpus.get("util"), percent, 1)
-    yield Figure("GPU SM activity", gpus.get("sm_active"), percent, 1)
-    yield Figure("GPU tensor cores", gpus.get("tensor_active"), percent, 1)
-    yield Figure("GPU TFLOP/s (estimate)", gpus.get("tflops"), units.number, 1)
+    yield Figure("GPU utilization", gpus.get("util"), percent, 1, whose)
+    yield Figure("GPU SM activity", gpus.get("sm_active"), percent, 1, whose)
+    yield Figure("GPU tensor cores", gpus.get("tensor_active"), percent, 1, whose)
+    yield Figure("GPU TFLOP/s (estimate)", gpus.get("tflops"), units.number, 1, whose)
     peaks = [gpu["memory_peak_bytes"] for gpu in s["gpus"] if gpu["memory_peak_bytes"]]
     yield Figure("Peak memory per GPU", max(peaks, default=None), size, -1)
     yield Figure("Time in MPI", (s.get("mpi") or {}).get("time_fraction"), percent, -1)
@@ -178,10 +180,13 @@ def verdict(first: Compared, run: Compared) -> str:
 
 
 def findings(first: Compared, run: Compared) -> list[tuple[str, dict[str, Any]]]:
-    """Each finding of either run, as "new", "gone" or "still" there."""
+    """Each finding of either run, as "new", "gone" or "still" there; "unsure" if it may not
+    have had the chance to show again.
+    """
+    absent = "gone" if run.is_whole and is_judged(run.job) else "unsure"
     before, after = ({f["id"]: f for f in r.summary["findings"]} for r in (first, run))
     return [
         *(("new", finding) for id, finding in after.items() if id not in before),
-        *(("gone", finding) for id, finding in before.items() if id not in after),
+        *((absent, finding) for id, finding in before.items() if id not in after),
         *(("still", finding) for id, finding in after.items() if id in before),
     ]

@@ -24,6 +24,7 @@ _TOPICS = {
     "temperature": "Power and heat",
     "pressure": "Waiting",
 }
+_LEADING = ("cpu.job", "memory.physical", "gpu.util", "io.read", "io.write")  # of their topics
 _ABOUT = {"counter": "Its rate between samples.", "gauge": "Its value at each sample."}
 
 
@@ -64,11 +65,11 @@ def reach(metric: Metric) -> str:
     return "gpu" if metric.per == "GPU" and metric.scope == "node" else metric.scope
 
 
-def order(metric: Metric) -> tuple[int, int, str]:
+def order(metric: Metric) -> tuple[int, int, str, bool]:
     """The job's own first, then by topic."""
     prefix, prefixes = metric.name.partition(".")[0], list(_TOPICS)
     place = prefixes.index(prefix) if prefix in _TOPICS else len(prefixes)
-    return ("job", "gpu", "node").index(reach(metric)), place, prefix
+    return ("job", "gpu", "node").index(reach(metric)), place, prefix, metric.name not in _LEADING
 
 
 def is_map(metric: Metric) -> bool:

@@ -5,8 +5,10 @@ import shlex
 import time
 from typing import Any
 
+from remorapy.findings.rule import THRESHOLDS
 from remorapy.job.model import Job
 from remorapy.job.summary import Summary
+from remorapy.reduce.attribution import LOWER_BOUND
 from remorapy.report import document, processes, text, timeline
 
 _MOST_SPANS = 2000  # more than a chart has pixels
@@ -49,6 +51,19 @@ def _collectors(summary: Summary) -> dict[tuple[str, str], list[str]]:
     return answers
 
 
+def is_judged(job: Job) -> bool:
+    """Whether there are enough samples for the lack of a finding to mean something."""
+    least = job.settings.thresholds.get("min_samples", THRESHOLDS["min_samples"])
+    return any(node.samples >= least for node in job.nodes)
+
+
+def _bounds(summary: Summary) -> str:
+    """A sentence for tables and charts, if some of the job's figures are lower bounds."""
+    names = {"cpu": "CPU time", "io": "I/O"}
+    low = [name for topic, name in names.items() if summary["basis"][topic] == LOWER_BOUND]
+    return f" {' and '.join(low)} may be higher than could be measured." if low else ""
+
+
 def render(job: Job, summary: Summary) -> str:
     return document.render(
         "report.html.j2",
@@ -58,6 +73,8 @@ def render(job: Job, summary: Summary) -> str:
         outcome=text.outcome(summary),
         started=time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(summary["started_epoch_s"])),
         charts={chart["name"]: chart for chart in timeline.charts(job, summary)},
+        judged=is_judged(job),
+        bounds=_bounds(summary),
         node_rows=_node_rows(summary),
         processes=processes.table(job),
         collectors=_collectors(summary),

@@ -3,7 +3,7 @@
 const root = document.documentElement;
 const axis = {nodes: [], phases: [], alerts: [], ...embedded(document.getElementById("axis"))};
 const selector = document.getElementById("node");
-const view = {range_s: null, node: null};
+const view = {range_s: null, node: null, width_px: 0};  // the width is that of the plot being drawn
 
 /** An element. Strings become text, never markup. */
 function make(tag, properties, ...children) {

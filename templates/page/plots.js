@@ -4,6 +4,7 @@
 const KINDS = {};
 const figures = [];
 const CONFIG = {displayModeBar: false, responsive: true, doubleClick: false, showTips: false};
+const MARGIN = {l: 72, r: 14, t: 8, b: 26, pad: 3};
 const QUIET_MS = 3000;
 let generation = 0, drawing = null, library = null, isQuiet = false, quietTimer = null;
 
@@ -21,7 +22,7 @@ function layoutOf({layout}) {
     font: {family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted")},
     hoverlabel: {bgcolor: colour("card"), bordercolor: line, namelength: 40, font: {color: colour("ink")}},
     ...layout,
-    margin: {l: 72, r: 14, t: 8, b: 26, pad: 3, ...layout.margin},
+    margin: {...MARGIN, ...layout.margin},
     xaxis: {...plain, automargin: true, ...layout.xaxis},
     yaxis: {...plain, automargin: true, ...layout.yaxis},
   };
@@ -48,6 +49,7 @@ function listen(figure) {
 async function draw(figure) {
   const {element, plot, chart} = figure, isFirst = !figure.drawn;
   figure.generation = generation;
+  view.width_px = plot.clientWidth - MARGIN.l - MARGIN.r;
   const drawn = figure.drawn = await KINDS[chart.kind](chart, element);
   element.querySelector(".key").replaceChildren(...(drawn.key ?? []).map(keyEntry));
   element.querySelector(".figures").textContent = drawn.figures ?? "";

@@ -9,26 +9,36 @@ function valueAxis(scale, more) {
   return {ticksuffix: scale.suffix, rangemode: "tozero", nticks: 5, exponentformat: "none", ...more};
 }
 
+const LETTER_PX = 6;
+
+/** Phases may lie within others. The short ones are named first, and no name covers another. */
+function phaseNames(stretches, letter_s, divisor) {
+  const names = [];
+  for (const {name, a, b} of stretches.sort((one, other) => (one.b - one.a) - (other.b - other.a))) {
+    const room = Math.floor((b - a) / letter_s), text = clipped(name, room), half = text.length * letter_s / 2;
+    const isFree = x => names.every(other => Math.abs(other.x - x) > other.half + half + letter_s / 2);
+    const x = room < 3 ? undefined : [(a + b) / 2, a + half, b - half].find(isFree);
+    if (x !== undefined) names.push({name, text, x, half});
+  }
+  return names.map(({name, text, x}) => ({
+    x: x / divisor, y: 1, yref: "paper", yshift: 9, xanchor: "center", yanchor: "middle", showarrow: false,
+    text: literal(text), hovertext: literal(name), font: {size: 10, color: colour("ink")},
+  }));
+}
+
 /** The phases of the job as bands, named where there is room. */
 function phaseMarks(from_s, to_s, divisor) {
-  const shapes = [], annotations = [];
+  const shapes = [], stretches = [];
   axis.phases.forEach(({name, spans}, index) => {
     const seen = spans.map(([a, b]) => [Math.max(a, from_s), Math.min(b, to_s)]).filter(([a, b]) => b > a);
     if (!seen.length) return;
     const path = (y0, y1) => seen.map(([a, b]) => `M${a / divisor},${y0}H${b / divisor}V${y1}H${a / divisor}Z`).join("");
     const band = {type: "path", yref: "paper", fillcolor: hue(index + 1), line: {width: 0}, layer: "below"};
-    shapes.push({...band, path: path(0, 1), opacity: 0.08},
+    shapes.push({...band, path: path(0, 1), opacity: 0.06},
       {...band, path: path(2, 17), ysizemode: "pixel", yanchor: 1, opacity: 0.3});
-    for (const [a, b] of seen) {
-      const room = Math.floor(70 * (b - a) / (to_s - from_s));
-      if (room < 3) continue;
-      annotations.push({
-        x: (a + b) / 2 / divisor, y: 1, yref: "paper", yshift: 9, yanchor: "middle", showarrow: false,
-        text: literal(clipped(name, room)), hovertext: literal(name), font: {size: 10, color: colour("ink")},
-      });
-    }
+    stretches.push(...seen.map(([a, b]) => ({name, a, b})));
   });
-  return {shapes, annotations};
+  return {shapes, annotations: phaseNames(stretches, (to_s - from_s) / view.width_px * LETTER_PX, divisor)};
 }
 
 /** What all charts over time have: one zoom, the phases and the alerts. */
@@ -41,7 +51,7 @@ function overTime(drawn) {
     const x = time_s / divisor, color = colour("critical");
     shapes.push({type: "line", x0: x, x1: x, y0: 0, y1: 1, yref: "paper", line: {color, width: 1, dash: "dot"}});
     annotations.push({
-      x, y: 1, yref: "paper", yanchor: "middle", yshift: -3, text: "▼", showarrow: false, font: {color},
+      x, y: 1, yref: "paper", xanchor: "center", yanchor: "middle", yshift: -3, text: "▼", showarrow: false, font: {color},
       hovertext: literal(`${rule} on ${node}: ${shown}`),
     });
   }

@@ -1,7 +1,7 @@
 // Sortable tables. Only the rows in view are in the document, so thousands cost nothing.
 
 const FIRST_ROWS = 12, MORE_ROWS = 200;
-const WORDS = ["text", "code", "node", "id"];
+const WORDS = ["text", "code", "node", "phase", "id"];
 const collator = new Intl.Collator("en", {numeric: true});
 
 function cell(value, column) {
@@ -10,6 +10,11 @@ function cell(value, column) {
     const button = nodeButton(axis.nodes.indexOf(value), value);
     button.addEventListener("click", () => document.querySelector("figure").scrollIntoView());
     return make("td", {}, button);
+  }
+  if (column.unit === "phase") {
+    const swatch = make("i", {className: "swatch"}), index = axis.phases.findIndex(({name}) => name === value);
+    if (index >= 0) swatch.style.background = `var(--hue${(index + 1) % 8})`;
+    return make("td", {className: "text"}, swatch, value);
   }
   if (column.isText) return make("td", {className: column.unit}, String(value));
   return make("td", {}, quantity(value, column.unit));

@@ -39,17 +39,16 @@ function instancesNote({per, only, combine}) {
 async function allNodes(chart) {
   const row = await unpack(chart.band), edges_s = axis.edges_s, color = hue(0);
   const apart = chart.outliers.map(([node, mean], i) => ({
-    name: `${axis.nodes[node]} (mean ${quantity(mean, chart.unit)})`,
+    name: `outlier ${axis.nodes[node]} (mean ${quantity(mean, chart.unit)})`,
     node, color: hue(i + 1), edges_s, values: row(3 + i), width: 1.3,
   }));
   const drawn = lineChart([
-    {name: "least to greatest", color, edges_s, low: row(0), high: row(2)},
+    {name: "min to max", color, edges_s, low: row(0), high: row(2)},
     {name: "mean of nodes", color, edges_s, values: row(1)},
     ...apart,
   ], chart.unit, chart.limit);
   const others = chart.outlier_count - apart.length;
-  if (apart.length) drawn.key.splice(2, 0, {name: `Outlier${apart.length > 1 ? "s" : ""}:`});
-  if (others) drawn.key.splice(3 + apart.length, 0, {name: `and ${others} more`});
+  if (others) drawn.key.splice(2 + apart.length, 0, {name: `and ${others} more`});
   drawn.key.push(...instancesNote(chart));
   return {...drawn, figures: figuresOf(chart)};
 }
@@ -63,7 +62,7 @@ async function oneNode(chart, node) {
   const name = all.length ? `${COMBINED[chart.combine]} of ${all.length}` : several ? axis.nodes[node] : "mean";
   const top = greatest(own.high);
   if (own.high.some((high, bin) => high - own.low[bin] > 0.03 * top)) {
-    lines.unshift({...own, values: null, name: own.rough ? "peaks" : "least to greatest", color});
+    lines.unshift({...own, values: null, name: own.rough ? "peaks" : "min to max", color});
   }
   if (several) {
     const values = (await unpack(chart.band))(1);
@@ -124,7 +123,7 @@ KINDS.runs = async chart => {
   const lines = [];
   for (const {run, name, packed} of chart.runs) {
     const row = await unpack(packed), color = hue(run), edges_s = axis.edges_of_runs_s[run];
-    if (packed.rows > 1) lines.unshift({name: `${name}, least to greatest`, color, edges_s, low: row(1), high: row(2)});
+    if (packed.rows > 1) lines.unshift({name: `${name}, min to max`, color, edges_s, low: row(1), high: row(2)});
     lines.push({name, color, edges_s, values: row(0), dash: DASHES[Math.floor(run / 8) % 3]});
   }
   const key = lines.filter(line => line.values).map(({name, color, dash}) => ({name, color, shape: dash}));

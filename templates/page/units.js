@@ -31,7 +31,8 @@ function scaleOf(size, unit) {
 
 function quantity(value, unit, digits = 3) {
   if (!Number.isFinite(value)) return "–";
-  if (unit === "ratio" || unit === "cores") value = Math.round(value * 1e4) / 1e4;
+  if (unit === "ratio") value = +value.toFixed(4);
+  if (unit === "cores") value = +value.toFixed(2);
   const {divisor, suffix} = scaleOf(value, unit);
   const text = number(value / divisor, digits);
   return text + (text === "1" && unit === "cores" ? " core" : suffix);
