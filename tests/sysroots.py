@@ -21,16 +21,23 @@ SCRATCH = {"proc/mounts": "10.0.0.1@o2ib:10.0.0.2@o2ib:/big-fs /scratch lustre r
 RAPL = "sys/class/powercap/intel-rapl"
 CRAY = "sys/cray/pm_counters"
 _ADVANCE = """
-    import json, os, sys, time
+    import glob, json, os, time
+
+    def wait_for_a_whole_sample():
+        sizes = set()
+        while len(sizes) < 3:
+            sizes.update(map(os.path.getsize, glob.glob("remora_*/nodes/*.spool")))
+            time.sleep(0.01)
+
     for stage in json.load(open("stages.json")):
-        time.sleep(0.25)
+        wait_for_a_whole_sample()
         for path, text in stage.items():
             path = "root/" + path
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open("next", "w") as file:
                 file.write(str(text))
             os.remove(path) if text is None else os.replace("next", path)
-    time.sleep(0.25)
+    wait_for_a_whole_sample()
 """
 
 
@@ -50,6 +57,7 @@ def run(collectors, first, *stages, env=None):
     """The real command, around a job that moves the tree on from stage to stage."""
     write(first)
     Path("stages.json").write_text(json.dumps(stages))
+    collectors += " io"  # so that the spool grows at each sample
     options = ("--sysroot", "root", "--no-html", "-p", 0.1, "--collectors", collectors)
     result = remorapy(*options, *python(_ADVANCE), env=env)
     assert result.returncode == 0, result.stderr

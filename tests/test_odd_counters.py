@@ -19,8 +19,6 @@ _GPFS = (
     "_fs_io_s_ _rc_ 0 _cl_ a _fs_ g _br_ {0} _bw_ {0} _oc_ 1 _cc_ 1 _rdc_ 1 _wc_ 1 _dir_ 1 _iu_ 1"
 )
 
-UNGUARDED = {"memory", "numa", "disk", "ethernet"}  # their metrics declare no `max_rate`
-
 # By collector: its files when a counter stands at n, and that counter's key and unit.
 SOURCES = {
     "lustre llite": (
@@ -146,8 +144,7 @@ def test_damaged_files_give_no_failure_and_no_negative_or_absurd_rate(source):
             values = samples.values[~np.isnan(samples.values)]
             is_size = samples.metric.kind == "gauge" and samples.metric.unit == "B"
             if samples.metric.scope == "node" and not is_size:
-                most = math.inf if source in UNGUARDED else 1e13
-                assert ((values >= 0) & (values < most)).all(), (seed, key, values)
+                assert ((values >= 0) & (values < 1e13)).all(), (seed, key, values)
     assert opened
 
 

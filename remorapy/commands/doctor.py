@@ -85,8 +85,8 @@ def _collector(name: str, chosen: Settings) -> Verdict:
     needs_job = any(metric.scope == "job" for metric in collector.metrics)
     if readings and not needs_job and all(map(math.isnan, readings.values())):
         return Verdict("no", "its files hold no usable number")
-    found = getattr(collector, "status", "") or _instances(collector.metrics, keys)
-    if shortfall := getattr(collector, "shortfall", None):
+    found = collector.status or _instances(collector.metrics, keys)
+    if shortfall := collector.shortfall:
         return Verdict("partly", f"{found}: {shortfall}", shortfall.remedy)
     if warnings:
         return Verdict("partly", "; ".join(warnings))
