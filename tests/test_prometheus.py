@@ -102,8 +102,8 @@ def test_a_folder_that_cannot_be_written_costs_one_line():
 
 
 def test_gpus_have_the_names_units_and_labels_of_dcgm_exporter(scrape, tmp_path):
-    readings = {"util": 87, "temperature": 85, "power": 350_000, "clock1": 1755, "gpm2": 96}
-    readings |= {"memory_used": 2048 * MIB, "energy": 123_000}
+    readings = {"util": 87, "temperature0": 85, "power_mw": 350_000, "clock1": 1755, "gpm2": 96}
+    readings |= {"memory_used": 2048 * MIB, "energy_mj": 123_000}
     node = gpus.Node(gpus.build(tmp_path), [gpus.card("spin", **readings)])
     expected = {
         "DEV_GPU_UTIL": 87,

@@ -184,7 +184,8 @@ class Guard:
                     self._terminate(stat)
                 else:
                     self._signal(stat, signal.SIGKILL)
-            if is_last and not self._members:
+            is_overdue = time.monotonic() > self._stopped_s + _GRACE_AFTER_END_S + _SRUN_S
+            if is_overdue or (is_last and not self._members):
                 return
             time.sleep(_SCAN_EVERY_S)
 

@@ -1,6 +1,6 @@
 """Follows a running job: on a screen until it ends, or once into a pipe. Nothing is written."""
 
-import contextlib
+import json
 import os
 import time
 
@@ -14,7 +14,8 @@ _PIPE_WIDTH = 80
 _REFRESH_S = 1.0
 _REST = 3  # times as long as a refresh took: a login node is shared
 _KEYS_S = 0.1
-_SUMMARY_S = 30.0  # after the last change to the record, a summary may still be on its way
+_RECORD_FILES = ("run", ".spool", ".h5")
+_SUMMARY_S = 15.0  # after the last change to the record, a summary may still be on its way
 
 
 class Follower:
@@ -81,23 +82,32 @@ class Follower:
                     if terminal.is_leaving or time.monotonic() >= due_s:
                         break
 
-    def final_summary(self) -> str | None:
+    def _is_summary_final(self, changed_s: float) -> bool:
         """One that `remorapy report` wrote while the job ran is older than the record."""
-        path, nodes = f"{self.directory}/{layout.SUMMARY_TEXT}", f"{self.directory}/{layout.NODES}"
-        give_up_s = time.monotonic() + _SUMMARY_S
-        while time.monotonic() < give_up_s:
-            changed_s = time.time()
-            with contextlib.suppress(FileNotFoundError):
-                kept = (e for e in os.scandir(nodes) if e.name.endswith(("run", ".spool", ".h5")))
-                changed_s = max(entry.stat().st_mtime for entry in kept)
-                if os.stat(path).st_mtime >= changed_s:
-                    break
-            if time.time() > changed_s + _SUMMARY_S:
-                break
+        try:
+            with open(f"{self.directory}/{layout.SUMMARY_JSON}", "rb") as file:
+                is_newer = os.fstat(file.fileno()).st_mtime >= changed_s
+                return is_newer or bool(json.load(file)["complete"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return False
+
+    def _changed_s(self) -> float:
+        """When the record was last written to."""
+        try:
+            entries = os.scandir(f"{self.directory}/{layout.NODES}")
+            return max(e.stat().st_mtime for e in entries if e.name.endswith(_RECORD_FILES))
+        except FileNotFoundError:  # a spool was just reduced
+            return time.time()
+
+    def final_summary(self) -> str | None:
+        """Waits for one that may be on its way."""
+        give_up_s = time.time() + _SUMMARY_S
+        while not self._is_summary_final(changed_s := self._changed_s()):
+            if time.time() > min(give_up_s, changed_s + _SUMMARY_S):
+                return None
             time.sleep(_KEYS_S)
-        with contextlib.suppress(FileNotFoundError), open(path, encoding="utf-8") as file:
+        with open(f"{self.directory}/{layout.SUMMARY_TEXT}", encoding="utf-8") as file:
             return file.read()
-        return None
 
 
 def _print(lines: list[Line]) -> None:

@@ -16,6 +16,7 @@ from remorapy.record.node import Array, NodeRecord, Raw, SpoolFollower
 from remorapy.record.run import Run
 from remorapy.record.schedule import period_at
 from remorapy.reduce.attribution import NODE_WIDE, attribute
+from remorapy.reduce.digest import Digest
 from remorapy.units import duration
 
 HISTORY = 30  # samples
@@ -137,10 +138,12 @@ class LiveNode:
 
     def refresh(self) -> None:
         name = self.now.name
+        if self.now.trouble == ENDED:
+            return
         try:
             self.now = self._read()
         except FileNotFoundError:
-            if os.path.exists(layout.node_file(self._directory, name, "digest")):
+            if self._has_final_digest():
                 self.now = self._without_figures(ENDED)
             elif self._run.settings.get("tmpdir"):
                 self.now = Now(name, "its samples stay in --tmpdir until the job ends")
@@ -148,6 +151,14 @@ class LiveNode:
                 self.now = Now(name, "no record")
         except (OSError, Problem) as error:
             self.now = self._without_figures(cause(error))
+
+    def _has_final_digest(self) -> bool:
+        """`remorapy report` also leaves one for a node that runs on."""
+        try:
+            with open(layout.node_file(self._directory, self.now.name, "digest"), "rb") as file:
+                return bool(Digest(file.read()).end)
+        except (OSError, Problem):
+            return False
 
     def _without_figures(self, trouble: str) -> Now:
         return Now(self.now.name, trouble, self._latest.elapsed_s, self._latest.events)
