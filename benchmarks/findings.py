@@ -32,5 +32,5 @@ from remorapy.findings.evaluate import evaluate, load_rules  # noqa: E402
 
 load_rules()
 print(f"importing the rules: {time.process_time() - began_s:.3f} s")
-for count in sys.argv[1:] or (1, 1024, 10240):
+for count in sys.argv[1:] or (1, 1024, 4096):
     measure(int(count))

@@ -49,7 +49,8 @@ def test_near_the_limit():
 def test_others_memory_on_a_shared_node_is_not_near_a_limit():
     values = {"cpu.job": 0, "cpu.user": 8, "memory.available": GIB}
     whole = SLURM._replace(whole_nodes=True)
-    assert judge(node([], values), launch="ssh", request=whole).ids == ["memory-near-limit"]
+    verdict = judge(node([], values), launch="ssh", request=whole)
+    assert "more nodes" in verdict["memory-near-limit"]["advice"]
     assert judge(node([], values), launch="ssh").ids == []
 
 
@@ -57,7 +58,7 @@ def test_growth_tells_when_the_limit_would_be_hit():
     verdict = judge(holding(GIB + TIME_S * 5 * MIB))
     assert verdict.ids == ["memory-growth"]  # and no advice to ask for less
     assert "300 MiB/min" in verdict.text
-    assert "16 GiB 51.2 min into the run" in verdict.text
+    assert "16 GiB in a run of 51.2 min" in verdict.text
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,8 @@ _ENDINGS = {
 
 def _more_memory(case: Case, node: Node, factor: float) -> str:
     limit_bytes, total_bytes = (node.figures[f"memory_{x}_bytes"] for x in ("limit", "total"))
+    if node.node_wide:  # the limit may not apply to processes that we can't find
+        limit_bytes = None
     return wording.more_memory(case, limit_bytes, total_bytes, factor)
 
 
@@ -107,7 +109,7 @@ def memory_near_limit(case: Case, *, memory_near_limit_share: float = 0.9) -> Fi
     message = (
         f"Memory peaked at {size(node.figures['memory_peak_bytes'])}"
         f"{wording.on(case, [node.name])}, {percent(shares[node])} of "
-        f"{'the limit' if is_limit else 'all there is'}. A little more would kill the job."
+        f"{'the limit' if is_limit else 'all there is'}. A little more may kill the job."
     )
     advice = _more_memory(case, node, 1.25 * max(1.0, shares[node]))
     return Finding("warning", message, advice, "memory.physical")
@@ -131,7 +133,7 @@ def memory_growth(
     message = (
         f"Memory grew steadily by {_rate(growth.bytes_per_s, growth.at_s)}"
         f"{wording.on(case, [name])}, and would reach the limit of {size(room)} "
-        f"{duration(hit_s)} into the run."
+        f"in a run of {duration(hit_s)}."
     )
     advice = "Before a longer run, look for a leak or for results that pile up in memory."
     return Finding("note" if case.succeeded else "warning", message, advice, "memory.physical")
@@ -194,6 +196,7 @@ def memory_overrequested(
     message = f"Memory peaked at {amount} of the {size(limit)} requested"
     message += " a node." if len(needs) > 1 else "."
     advice = f"{wording.memory_option(case, needed)} is enough"
+    advice += " for the script so far" * bool(case.script_ran_before_s)
     unit = _UNITS.get(case.request.memory_option or "")
     advice += f" with as many {unit}s." if unit else "."
     return Finding("note", message, advice, "memory.physical")
@@ -229,9 +232,8 @@ def _lopsided(node: Node, least_share: float) -> tuple[str, float, float] | None
     name, share = memory.instances[fullest], memory.means[fullest] / memory.mean
     if share < least_share or not (cores := node.digest.series("cpu.core")):
         return None
-    near = set(
-        map(str, parse_cpus(node.digest.fact("numa_nodes", {}).get(name, {}).get("cpus", "")))
-    )
+    layout = node.digest.fact("numa_nodes", {}).get(name, {})
+    near = {str(cpu) for cpu in parse_cpus(layout.get("cpus", ""))}
     far = np.nansum(cores.means[[cpu not in near for cpu in cores.instances]])
     far /= max(np.nansum(cores.means), 1e-9)
     return (name, share, far) if near and far > 1 / 3 else None

@@ -13,6 +13,7 @@ from remorapy.units import number, percent
 _SYMPTOMS = ["low-cpu-efficiency", "load-imbalance", "serial-job", "cpu-bound-gpu"]
 _AT_WORK_CORES = 0.1
 _QUEUED_CORES = 0.3
+_QUEUED_SHARE = 0.15
 
 
 @rule("oversubscribed", hides=[*_SYMPTOMS, "bad-pinning"])
@@ -46,11 +47,13 @@ def oversubscribed(case: Case, *, oversubscribed_threads_per_cpu: float = 1.4) -
 
 def _crowded_cpus(node: Node, threads_per_cpu: float) -> tuple[float, str, int, int] | None:
     """Threads, the CPUs that they are bound to, their processes, and CPUs that none may use."""
-    if node.queued_cores < _QUEUED_CORES:
+    table = node.processes
+    loads = table.runnable_s / node.recorded_s
+    queued = (loads > _AT_WORK_CORES) & (table.cpu_s < (1 - _QUEUED_SHARE) * table.runnable_s)
+    if not queued.any():  # as on most nodes, which saves reading the table again
         return None
     groups: dict[str, list[float]] = {}
-    loads = (node.processes.runnable_s / node.recorded_s).tolist()
-    for row, load in zip(node.digest.table("processes"), loads, strict=True):
+    for row, load in zip(node.digest.table("processes"), loads.tolist(), strict=True):
         if row["cpus"] and load > _AT_WORK_CORES:
             groups.setdefault(row["cpus"], []).append(load)
     ids = {cpus: parse_cpus(cpus) for cpus in groups}
