@@ -55,14 +55,15 @@ CONSTANT = {"memory.total": 256 * GIB, "processes.count": CORES, "gpu.memory_clo
 CONSTANT |= {"gpu.memory_job": 40 * GIB, "cpu.monitor": 0.001}
 NEVER = """error oom swap steal strays neighbours ecc throttle coder misses congestion unprofiled
     memory.huge dev_shm""".split()  # noqa: SIM905
-DERIVED = ("cpu.cgroup", "memory.peak", "memory.peak_upper", "power.meter")
+# Those that follow from others, or stand in for them on other hardware.
+LEFT_OUT = ("cpu.cgroup", "memory.peak", "memory.peak_upper", "power.meter", "power.meter_parts")
 
 
 def _readings(time_s, random):
     swing = 1 + 0.03 * np.sin(time_s / 300)
     values = {}
     for name, (collector, metric) in declared().items():
-        if collector not in COLLECTORS or name in DERIVED:
+        if collector not in COLLECTORS or name in LEFT_OUT:
             continue
         level, step = TYPICAL.get(metric.shown_unit, (100, 0))
         step = 0.01 if name in ("gpu.util", "gpu.memory_util") else step

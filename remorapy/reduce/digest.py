@@ -3,7 +3,7 @@
 import functools
 import math
 import zlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,39 +15,72 @@ from remorapy.reduce import thin
 from remorapy.reduce.attribution import attribute
 from remorapy.reduce.samples import Samples, integrate
 
-# The more nodes, the less of each: (at most so many nodes, bins, bins for every instance).
+# The more nodes, the less of each: (at most so many nodes, bins, whether that is a small job).
+# A small job has bins for every instance, and the time to inflate them.
 _RESOLUTION = ((4, 1024, True), (32, 256, True), (2048, 128, False), (math.inf, 64, False))
-_WORTH_DEFLATING = 1000  # values; the bins of a large job are fewer, and are unpacked often
-_BURST_POINTS = 4 << 20  # for all nodes together
+_BURST_POINTS = 2 << 20  # for all nodes together
 # Kept finer than the bins, for the figures of phases, which may be marked on another node.
 _STEPPED = ("cpu.job", "io.read", "io.write", "memory.physical")
 _STEP_POINTS = 1 << 20  # of each, for all nodes together
 
 
-class Series(NamedTuple):
-    """One metric on one node. Values are in `metric.shown_unit`; NaN is unknown."""
+class Series:
+    """One metric on one node. Values are in `metric.shown_unit`; NaN is unknown.
 
-    metric: Metric
-    instances: list[str]
-    total: float  # of the combined line over time: for a counter, its increase in `metric.unit`
-    mean: float
-    peak: float
-    totals: Array  # the same three for each instance
-    means: Array
-    peaks: Array
-    line: Array  # the instances combined: its mean, least and greatest value in each bin
-    low: Array
-    high: Array
-    detail: Array | None  # bins x instances; None in a job of many nodes
-    saturated: list[str]
+    Most readers want only the statistics, so the bins are unpacked when first asked for.
+    """
+
+    def __init__(self, metric: Metric, packed: bytes, own_edges_s: Array, edges_s: Array) -> None:
+        instances, saturated, statistics, self._packed = spool.unpack(packed)
+        self.metric = metric
+        self.instances: list[str] = instances
+        self.saturated: list[str] = saturated
+        self._own_edges_s, self._edges_s = own_edges_s, edges_s
+        self._first = int(len(instances) > 1)  # of the instances' columns, after the combined line
+        table = np.frombuffer(statistics, "<f8").reshape(3, -1)
+        # Of the combined line over time. A counter's total is its increase in `metric.unit`.
+        three: list[float] = table[:, 0].tolist()
+        self.total, self.mean, self.peak = three
+        self.totals: Array = table[0, self._first :]  # the same three for each instance
+        self.means: Array = table[1, self._first :]
+        self.peaks: Array = table[2, self._first :]
+
+    @functools.cached_property
+    def _bins(self) -> Array:
+        bins = _unpack_floats(self._packed).reshape(-1, len(self._own_edges_s) - 1).T
+        if self._edges_s is self._own_edges_s:
+            return bins
+        time_s, span_s = self._own_edges_s[1:], np.diff(self._own_edges_s)
+        low = thin.extremes(time_s, span_s, bins[:, 0], self._edges_s)[0]
+        high = thin.extremes(time_s, span_s, bins[:, 1], self._edges_s)[1]
+        return np.column_stack([low, high, thin.means(time_s, span_s, bins[:, 2:], self._edges_s)])
+
+    @property
+    def line(self) -> Array:
+        """The instances combined: the mean in each bin."""
+        return self._bins[:, 2]
+
+    @property
+    def low(self) -> Array:
+        return self._bins[:, 0]
+
+    @property
+    def high(self) -> Array:
+        return self._bins[:, 1]
+
+    @property
+    def detail(self) -> Array | None:
+        """bins x instances. None in a job of many nodes, and for a metric without a chart."""
+        detail = self._bins[:, 2 + self._first :]
+        return detail if detail.size else None
 
 
-def _pack_floats(values: Array) -> bytes:
-    """Single precision. Long arrays are deflated, with the bytes of equal weight side by side."""
+def _pack_floats(values: Array, deflate: bool) -> bytes:
+    """Single precision. If deflated, then with the bytes of equal weight side by side."""
     single = np.ascontiguousarray(values, "<f4").ravel()
     if single.size and single.tobytes() == single[:1].tobytes() * single.size:
         return spool.pack([single.size, single[:1].tobytes()])
-    if single.size < _WORTH_DEFLATING:
+    if not deflate:
         return spool.pack([1, single.tobytes()])
     return spool.pack([0, zlib.compress(single.view("u1").reshape(-1, 4).T.tobytes(), 1)])
 
@@ -60,7 +93,7 @@ def _unpack_floats(packed: bytes) -> Array:
     return np.frombuffer(planes.T.tobytes(), "<f4").astype(float)
 
 
-def _pack_series(samples: Samples, edges_s: Array, with_detail: bool) -> bytes:
+def _pack_series(samples: Samples, edges_s: Array, is_small: bool) -> bytes:
     time_s, span_s = samples.time_s, samples.span_s
     line = samples.combined()
     table = np.column_stack([line, samples.values]) if len(samples.instances) > 1 else line[:, None]
@@ -68,20 +101,23 @@ def _pack_series(samples: Samples, edges_s: Array, with_detail: bool) -> bytes:
     known_s = span_s @ ~unknown if unknown.any() else np.full(len(totals), span_s.sum())
     peaks = np.fmax.reduce(table, axis=0)
     means = np.where(known_s > 0, totals / np.where(known_s > 0, known_s, 1), peaks)
-    binned = thin.means(time_s, span_s, table if with_detail else table[:, :1], edges_s)
+    kept = table if is_small and samples.metric.chart else table[:, :1]
+    binned = thin.means(time_s, span_s, kept, edges_s)
     bins = np.column_stack([*thin.extremes(time_s, span_s, line, edges_s), binned])
     statistics = np.array([totals, means, peaks], "<f8").tobytes()
-    return spool.pack([samples.instances, samples.saturated, statistics, _pack_floats(bins.T)])
+    return spool.pack(
+        [samples.instances, samples.saturated, statistics, _pack_floats(bins.T, is_small)]
+    )
 
 
-def _pack_bursts(samples: Samples, most_points: int) -> list[bytes]:
+def _pack_bursts(samples: Samples, most_points: int, is_small: bool) -> list[bytes]:
     counts = np.cumsum(np.nan_to_num(samples.values) * samples.span_s[:, None], axis=0)
     time_s = np.r_[samples.time_s[0] - samples.span_s[0], samples.time_s]
     counts = np.vstack([np.zeros(counts.shape[1]), counts])
     stride = 2 ** math.ceil(math.log2(max(1, len(time_s) / most_points)))
     rows = np.r_[np.arange(0, max(1, len(time_s) - 1 - stride // 2), stride), len(time_s) - 1]
     steps = np.diff(np.column_stack([time_s, counts])[rows], axis=0, prepend=0)
-    return [_pack_floats(column) for column in steps.T]
+    return [_pack_floats(column, is_small) for column in steps.T]
 
 
 def _step_peaks(samples: Samples, record_high: Samples | None) -> Array:
@@ -103,7 +139,7 @@ def _pack_steps(samples: Samples, record_high: Samples | None, most_points: int)
         merge = np.fmax.reduceat
     rows = np.arange(0, len(values), max(1, math.ceil(len(values) / most_points)))
     lengths_s = np.diff(np.r_[edges_s[rows], edges_s[-1]], prepend=0)
-    return _pack_floats(np.concatenate([lengths_s, merge(values, rows)]))
+    return _pack_floats(np.concatenate([lengths_s, merge(values, rows)]), deflate=True)
 
 
 def make(record: NodeRecord) -> bytes:
@@ -112,11 +148,15 @@ def make(record: NodeRecord) -> bytes:
     times = [raw.time_s for raw in record.raw.values()]
     last_s = max((float(time_s[-1]) for time_s in times), default=0.0)
     duration_s = record.facts.get("ending", {}).get("elapsed_s") or max(last_s, 0.0)
-    most_bins, with_detail = next(row[1:] for row in _RESOLUTION if run.node_count <= row[0])
+    most_bins, is_small = next(row[1:] for row in _RESOLUTION if run.node_count <= row[0])
     width_s = thin.bin_width_s(duration_s, run.settings.get("period") or 1.0, most_bins)
     edges_s = thin.bin_edges_s(duration_s, width_s)
     burst_points = max(256, _BURST_POINTS // run.node_count)
     step_points = max(128, _STEP_POINTS // run.node_count)
+    bursts = {
+        n: _pack_bursts(s, burst_points, is_small) for n, s in samples.items() if s.metric.bursts
+    }
+    burst_times = list({columns[0]: None for columns in bursts.values()})  # one a collector
     content = {
         "name": record.name,
         "end": record.end,
@@ -129,9 +169,10 @@ def make(record: NodeRecord) -> bytes:
         "zero_s": record.zero_s,
         "events": spool.pack(record.events),
         "facts": {name: spool.pack(fact) for name, fact in (record.facts | attribution).items()},
-        "metrics": spool.pack([s.metric._asdict() for s in samples.values()]),
-        "series": {name: _pack_series(s, edges_s, with_detail) for name, s in samples.items()},
-        "bursts": {n: _pack_bursts(s, burst_points) for n, s in samples.items() if s.metric.bursts},
+        "metrics": zlib.compress(spool.pack([s.metric._asdict() for s in samples.values()]), 1),
+        "series": {name: _pack_series(s, edges_s, is_small) for name, s in samples.items()},
+        "burst_times": burst_times,
+        "bursts": {name: [burst_times.index(c[0]), *c[1:]] for name, c in bursts.items()},
         "steps": {
             name: _pack_steps(samples[name], samples.get("memory.peak"), step_points)
             for name in _STEPPED
@@ -160,7 +201,7 @@ def unseal(data: bytes) -> dict[str, Any]:
 @functools.lru_cache(maxsize=64)
 def _metrics(packed: bytes) -> dict[str, Metric]:
     """Nodes mostly have the same metrics, and then share one copy."""
-    return {fields["name"]: Metric(**fields) for fields in spool.unpack(packed)}
+    return {fields["name"]: Metric(**fields) for fields in spool.unpack(zlib.decompress(packed))}
 
 
 class Digest:
@@ -181,7 +222,7 @@ class Digest:
         self.edges_s = self._own_edges_s = thin.bin_edges_s(self.duration_s, self.width_s)
         self._events, self._facts = content["events"], content["facts"]
         self._series, self._bursts = content["series"], content["bursts"]
-        self._steps = content["steps"]
+        self._burst_times, self._steps = content["burst_times"], content["steps"]
 
     @property
     def events(self) -> list[dict[str, Any]]:
@@ -203,34 +244,7 @@ class Digest:
         """Its bins are those of `edges_s`, which `Job` makes the same for all nodes."""
         if name not in self._series:
             return None
-        instances, saturated, statistics, packed = spool.unpack(self._series[name])
-        totals, means, peaks = np.frombuffer(statistics, "<f8").reshape(3, -1)
-        bins = _unpack_floats(packed).reshape(-1, len(self._own_edges_s) - 1).T
-        if self.edges_s is not self._own_edges_s:
-            bins = self._rebinned(bins)
-        own = slice(1 if len(instances) > 1 else 0, None)
-        detail = bins[:, 2:][:, own]
-        return Series(
-            self.metrics[name],
-            instances,
-            float(totals[0]),
-            float(means[0]),
-            float(peaks[0]),
-            totals[own],
-            means[own],
-            peaks[own],
-            bins[:, 2],
-            bins[:, 0],
-            bins[:, 1],
-            detail if detail.size else None,
-            saturated,
-        )
-
-    def _rebinned(self, bins: Array) -> Array:
-        time_s, span_s = self._own_edges_s[1:], np.diff(self._own_edges_s)
-        low = thin.extremes(time_s, span_s, bins[:, 0], self.edges_s)[0]
-        high = thin.extremes(time_s, span_s, bins[:, 1], self.edges_s)[1]
-        return np.column_stack([low, high, thin.means(time_s, span_s, bins[:, 2:], self.edges_s)])
+        return Series(self.metrics[name], self._series[name], self._own_edges_s, self.edges_s)
 
     def total(self, name: str) -> float | None:
         series = self.series(name)
@@ -249,7 +263,8 @@ class Digest:
         series = self.series(name)
         if not series or name not in self._bursts or instance not in series.instances:
             return None
-        columns = self._bursts[name][0], self._bursts[name][1 + series.instances.index(instance)]
+        times, *by_instance = self._bursts[name]
+        columns = self._burst_times[times], by_instance[series.instances.index(instance)]
         time_s, counts = (np.cumsum(_unpack_floats(column)) for column in columns)
         return time_s, counts
 
