@@ -15,6 +15,8 @@ from remorapy.reduce import thin
 from remorapy.reduce.attribution import attribute
 from remorapy.reduce.samples import Samples, integrate
 
+_LAYOUT = [spool.FORMAT, 1]  # a digest with another is made again from the node's samples
+
 # The more nodes, the less of each: (at most so many nodes, bins, whether that is a small job).
 # A small job has bins for every instance, and the time to inflate them.
 _RESOLUTION = ((4, 1024, True), (32, 256, True), (2048, 128, False), (math.inf, 64, False))
@@ -184,13 +186,13 @@ def make(record: NodeRecord) -> bytes:
 
 def seal(content: dict[str, Any]) -> bytes:
     body = spool.pack(content)
-    return spool.pack([spool.FORMAT, zlib.crc32(body), body])
+    return spool.pack([_LAYOUT, zlib.crc32(body), body])
 
 
 def unseal(data: bytes) -> dict[str, Any]:
     try:
         version, checksum, body = spool.unpack(data)
-        if version != spool.FORMAT or zlib.crc32(body) != checksum:
+        if version != _LAYOUT or zlib.crc32(body) != checksum:
             raise ValueError("wrong format or checksum")
     except (ValueError, TypeError) as error:
         raise Problem(f"a digest is damaged: {error}") from error
