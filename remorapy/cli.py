@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 from remorapy import settings
 from remorapy.launcher.inherited import Inherited
 from remorapy.messages import Problem, cause, say
+from remorapy.record.run import MARKER
+from remorapy.shims import injection
 
 _COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
 
@@ -47,4 +49,7 @@ def main() -> NoReturn:
 
     from remorapy.launcher.run import run
 
-    run(command, settings.load(flags), inherited)
+    chosen = settings.load(flags)
+    if not (chosen.disable or os.environ.get(MARKER)):
+        inherited = inherited.with_variables(injection.variables(chosen, command))
+    run(command, chosen, inherited)

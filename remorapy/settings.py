@@ -168,6 +168,9 @@ class Settings:
     prometheus: str | None = _setting(
         _path, None, "keep a file for node_exporter up to date", "--prometheus DIR", "", "off"
     )
+    mpi_stats: bool = _setting(_switch, False, "time the job's MPI calls", "--mpi-stats")
+    profile: bool = _setting(_switch, False, "rank the job's hot functions with perf", "--profile")
+    gpu_trace: bool = _setting(_switch, False, "trace CUDA kernels and copies", "--gpu-trace")
     tmpdir: str | None = _setting(
         _path,
         None,
@@ -224,6 +227,13 @@ class Settings:
     )
     thresholds: dict[str, float] = _setting(
         _numbers, {}, "a table that overrides the thresholds of findings", default_text="none"
+    )
+
+    latencies: dict[str, float] = _setting(
+        _numbers,
+        {},
+        "a table of the CPU's latencies in cycles, for LCPI",
+        default_text="Sandy Bridge",
     )
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:

@@ -67,6 +67,13 @@ class Inherited(NamedTuple):
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         return cls(environment.split(b"\0")[:-1], ignored, blocked, descriptors, limits)
 
+    def with_variables(self, variables: dict[str, str]) -> "Inherited":
+        ours = tuple(os.fsencode(f"{name}=") for name in variables)
+        kept = [entry for entry in self.environment if not entry.startswith(ours)]
+        return self._replace(
+            environment=kept + [os.fsencode(f"{k}={v}") for k, v in variables.items()]
+        )
+
     def become(self, command: list[str], variables: dict[str, str]) -> NoReturn:
         """Replace this process with the command, as a shell would."""
         for fd in self.descriptors:
@@ -75,11 +82,8 @@ class Inherited(NamedTuple):
         for number in (*_CHANGED_BY_PYTHON, signal.SIGINT, signal.SIGQUIT, signal.SIGCHLD):
             signal.signal(number, signal.SIG_IGN if number in self.ignored else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self.blocked)
-        ours = tuple(os.fsencode(f"{name}=") for name in variables)
-        environment = [entry for entry in self.environment if not entry.startswith(ours)]
-        environment += [os.fsencode(f"{name}={value}") for name, value in variables.items()]
         argv = [os.fsencode(argument) for argument in command]
-        libc.execvpe(argv[0], _strings(argv), _strings(environment))
+        libc.execvpe(argv[0], _strings(argv), _strings(self.with_variables(variables).environment))
 
         error = ctypes.get_errno()
         unknown = error == errno.ENOENT and "/" not in command[0]

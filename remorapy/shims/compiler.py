@@ -1,0 +1,45 @@
+"""Compiles a shim on first use, and keeps it in the user's cache."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+
+from remorapy.installation import cache_folder
+from remorapy.messages import Problem
+from remorapy.record.layout import replacing
+
+_TIMEOUT_S = 30
+
+
+def library(name: str, source: str, options: Sequence[str] = (), depends_on: str = "") -> str:
+    """The path of a shared library built from C source. `depends_on` is part of the cache key."""
+    folder = cache_folder()
+    if not folder:
+        raise Problem("there is no writable cache directory to compile it in (XDG_CACHE_HOME)")
+    # One home directory may serve clusters with different systems.
+    system = f"{os.uname().machine} {os.confstr('CS_GNU_LIBC_VERSION')}"
+    key = "\0".join((source, *options, depends_on, system))
+    path = f"{folder}/{name}-{hashlib.sha256(os.fsencode(key)).hexdigest()[:16]}.so"
+    if not os.path.exists(path):
+        with replacing(path) as temporary:
+            _compile(source, options, temporary)
+    return path
+
+
+def _compile(source: str, options: Sequence[str], output: str) -> None:
+    # On a Cray, cc is a wrapper that links its own libraries in.
+    compiler = shutil.which("gcc") or shutil.which("cc")
+    if not compiler:
+        raise Problem("there is no C compiler (gcc or cc) on the PATH")
+    command = [compiler, "-O2", "-shared", "-fPIC", "-o", output, "-x", "c", "-", *options]
+    try:
+        done = subprocess.run(
+            command, input=source, capture_output=True, errors="replace", timeout=_TIMEOUT_S
+        )
+    except subprocess.TimeoutExpired:
+        raise Problem(f"{compiler} took more than {_TIMEOUT_S} s") from None
+    if done.returncode:
+        lines = done.stderr.splitlines() or [f"exit {done.returncode}"]
+        raise Problem(f"{compiler} failed: {next((n for n in lines if 'error' in n), lines[0])}")
