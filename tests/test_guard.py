@@ -6,12 +6,14 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from running import MIB, python, remorapy
 
-from remorapy.agent.headroom import _held_bytes
+from remorapy.agent.headroom import Headroom, _held_bytes
+from remorapy.collect.cgroup import Group
 
 GROW = f"""\
     #!{sys.executable}
@@ -63,6 +65,7 @@ def test_it_beats_the_kernel_and_ends_every_node(cluster, argument):
     assert (result.summary["cause"], guard["node"]) == ("memory guard", "n2")
     assert (guard["process"]["name"], guard["process"]["rank"]) == ("grow", 1)
     assert guard["headroom_bytes"] < 400 * MIB < guard["process"]["memory_bytes"]
+    assert result.summary["memory_peak_bytes"] >= guard["process"]["memory_bytes"]
     assert guard["limit_bytes"] == 1024 * MIB
     assert result.job.total("memory.oom_kills") == 0
     assert "oom" not in result.stdout.lower().replace("headroom", "")
@@ -144,6 +147,24 @@ def test_the_tightest_limit_of_cgroup_v2():
     (job.parent / "memory.stat").write_text("".join(f"{k} {v * MIB}\n" for k, v in stat.items()))
     assert guarded("sleep 0.3", "--min-free", "489M").returncode == 0
     assert guarded("sleep 100").summary["guard"]["headroom_bytes"] == 490 * MIB
+
+
+def test_a_stat_file_that_lags_behind_the_use_is_read_again_soon():
+    job = Path("root/cgroup/job_1")
+    job.mkdir(parents=True)
+    (job / "memory.max").write_text(f"{1000 * MIB}")
+    (job / "memory.stat").write_text("active_anon 0\ninactive_anon 0\nunevictable 0\n")
+    group = Group("cgroup/job_1", "cgroup/job_1", "cgroup", 2, True)
+    headroom = Headroom(
+        SimpleNamespace(
+            settings=SimpleNamespace(sysroot="root", min_free=MIB),
+            cgroup=SimpleNamespace(group=lambda _: group),
+            job=SimpleNamespace(pids=set),
+        )
+    )
+    for use, lags in ((1, False), (1, False), (500, True), (500, False)):
+        (job / "memory.current").write_text(f"{use * MIB}")
+        assert (headroom.read().free_bytes, headroom.may_lag) == (1000 * MIB, lags)
 
 
 def test_page_cache_never_counts_as_held():

@@ -147,10 +147,8 @@ class Guard:
 
     def _end_job(self, room: Room | None, is_cause: bool) -> None:
         self._fired = True
-        fired_s, fired_ticks = (
-            time.monotonic(),
-            time.clock_gettime_ns(time.CLOCK_BOOTTIME) // TICK_NS,
-        )
+        fired_s = time.monotonic()
+        fired_ticks = time.clock_gettime_ns(time.CLOCK_BOOTTIME) // TICK_NS
         described = self._warn_processes(fired_ticks)
         if room and is_cause:
             self._shout(_FIRED)
@@ -201,6 +199,8 @@ class Guard:
         line = f"ending the job: {host.name} has {size(room.free_bytes)} of memory left"
         line += f", less than --min-free {size(host.settings.min_free)}"
         if largest:
+            memory = host.job.memory  # no sample will see it this large
+            memory.peak_bytes = max(memory.peak_bytes, largest["memory_bytes"])
             held = size(largest["memory_bytes"])
             line += f"; {largest['name']} (PID {largest['pid']}) holds {held}"
         host.warn("guard fired", line)
