@@ -6,7 +6,7 @@ from remorapy.collectors.processes import COLUMNS
 
 from remorapy.record import layout, spool
 from remorapy.record.run import Request
-from remorapy.reduce.digest import seal, unseal
+from remorapy.reduce.digest import _pack_floats, _unpack_floats, seal, unseal
 from remorapy.reduce.node import reduce_node
 
 GIB = 1 << 30
@@ -41,6 +41,7 @@ def _facts(random, index, cores, elapsed_s):
         "cores": cores,
         "cpus": cores,
         "memory_limit_bytes": 64 * GIB,
+        "switches": ["spine", f"leaf{index // 40}"],
         "processes": {"columns": COLUMNS, "rows": [list(row.values()) for row in rows]},
         "gpus": [gpu | {"instance": i, "uuid": f"GPU-{index}-{i}"} for i in _INSTANCES["GPU"]],
     }
@@ -53,9 +54,9 @@ def _varied(random, digest, name, facts):
     content["facts"] |= {key: spool.pack(fact) for key, fact in facts.items()}
     for metric, packed in content["series"].items():
         *rest, bins = spool.unpack(packed)
-        bins = np.frombuffer(bins, "<f4").reshape(-1, 3)
-        bins = bins * random.uniform(0.9, 1, (len(bins), 1))
-        content["series"][metric] = spool.pack([*rest, bins.astype("<f4").tobytes()])
+        bins = _unpack_floats(bins).reshape(3, -1)
+        bins = bins * random.uniform(0.9, 1, bins.shape[1])
+        content["series"][metric] = spool.pack([*rest, _pack_floats(bins)])
     return seal(content)
 
 

@@ -1,14 +1,12 @@
 """The HTML report, in a real browser."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from busy_records import GIB, write_busy_job
 from records import sample_times, write_node, write_run
 from running import MIB, python, remorapy
 
+from remorapy.record.metric import Metric
 from remorapy.record.run import Request
 from remorapy.report import document
 from remorapy.report.templating import environment
@@ -131,6 +129,9 @@ def test_a_page_full_of_noise_stays_small_and_shows_the_odd_node(show, tmp_path,
 
     assert page.rows("gpus")[0]["Model"] == "NVIDIA H100"
     assert page.rows("processes")[0]["Program"] == "app"
+    assert page.rows("filesystems")[0]["Peak write"].endswith("B/s")
+    assert page.rows("network")[0]["Sent"].endswith("B")
+    assert "leaf0" in page.text("#network")
     if count == 1:
         assert {"GPU 0", "GPU 3", "mean of 4"} <= page.lines("gpu.util").keys()
         assert len(page.plot("cpu.core")["data"][0]["z"]) == 128
@@ -149,19 +150,11 @@ def test_a_page_full_of_noise_stays_small_and_shows_the_odd_node(show, tmp_path,
     assert len(page.rows("nodes")) == 212
 
 
-def test_a_collector_of_another_package_gets_a_chart(show, tmp_path):
-    (tmp_path / "site/wind-1.dist-info").mkdir(parents=True)
-    (tmp_path / "site/wind-1.dist-info/METADATA").write_text("Name: wind\nVersion: 1\n")
-    entry = "[remorapy.collectors]\nwind = wind:Wind\n"
-    (tmp_path / "site/wind-1.dist-info/entry_points.txt").write_text(entry)
-    (tmp_path / "site/wind.py").write_text(
-        "from remorapy.collect.collector import Collector, Metric\n"
-        "class Wind(Collector):\n"
-        "    metrics = (Metric('wind.speed', 'm/s', 'gauge', 'node', 'Wind', 'Up is in.'),)\n"
-        "    def read(self): return {'wind.speed': -7.5}\n"
-    )
-    main = f"import sys; sys.path.append({str(tmp_path / 'site')!r}); import remorapy.__main__"
-    subprocess.run([sys.executable, "-c", main, "-o", "job", "-p", "0.2", "sleep", "1"], check=True)
+def test_a_metric_that_is_known_only_from_the_record_gets_a_chart(show, monkeypatch):
+    wind = Metric("wind.speed", "m/s", "gauge", "node", "Wind", "Up is in.")
+    monkeypatch.setattr("records.declared", lambda: {wind.name: ("wind", wind)})
+    write_node(write_run("job", ["c1"], 30), "c1", sample_times(30), {wind.name: -7.5})
+    remorapy("report", "job")
     page = show("job")
 
     assert set(page.lines("wind.speed")["mean"]) == {-7.5}

@@ -114,6 +114,7 @@ function startCharts() {
     element.querySelector(".save").onclick = () => figure.drawn && save(figure);
   }
   for (const type of ["pointermove", "keydown"]) addEventListener(type, wake);
+  addEventListener("resize", redraw);
   if (figures.length) library = loadPlotly();
   wake();
 }
