@@ -1,9 +1,16 @@
 """Jobs that end badly, in ordinary batch scripts, still leave a summary."""
 
+import os
+
 import pytest
 from cluster import Cluster
 from loads import BURN, states
 from running import Output, wait_until
+
+from remorapy import messages
+from remorapy.agent import channel
+from remorapy.launcher.fleet import Fleet
+from remorapy.launcher.links import Route, spawn
 
 
 def started(cluster, script, nodes, *options):
@@ -119,3 +126,33 @@ def test_a_slow_node_joins_late_and_a_dead_one_hangs_nothing():
         assert n3.last_s == pytest.approx(n1.last_s, abs=0.5)
     finally:
         cluster.close()
+
+
+@pytest.mark.parametrize(
+    ("says", "warning"),
+    [
+        (b"srun: error: n[2-3]: tasks 1-2: Killed\n", "on n[2-3] (Killed)"),
+        (b"".join(channel.encode("n2", "failed", "MemoryError")), "on n2 (MemoryError)"),
+    ],
+    ids=["srun names several", "an agent names its failure"],
+)
+def test_dead_agents_are_missed_at_once_even_before_the_first_is_up(
+    says, warning, capfd, monkeypatch
+):
+    monkeypatch.setattr(messages, "_said", set())
+    nodes, ready = ["n1", "n2", "n3"], b"".join(channel.encode("n1", "ready"))
+    fleet = Fleet([Route(nodes, [lambda: spawn(["cat"], {}, nodes, says + ready)])])
+    wait_until(lambda: fleet.listen(0) or fleet.ready)
+    fleet.close()
+    os.waitpid(*fleet.pids, 0)
+    assert warning in capfd.readouterr().err
+    assert "n2" in fleet.lost
+
+
+@pytest.mark.parametrize("line", ["exec remorapy", "srun -n2 remorapy"])
+def test_a_cancelled_job_that_ignores_term_until_it_is_killed(cluster, line):
+    job_id = started(cluster, f"{line} sh -c 'trap \"\" TERM; ./burn 0.3 0 100'", 1, "-n2")
+    cluster.run("scancel", job_id)
+    summary = cluster.wait(job_id).summary
+    assert (summary["cause"], summary["complete"]) == ("cancelled", False)
+    assert summary["cpu_s"] > 0.25

@@ -5,12 +5,16 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
+import textwrap
 import time
 from pathlib import Path
 
 import psutil
 import pytest
 from running import REMORAPY, Output, python, remorapy, unavailable, wait_until
+
+from remorapy.record import hdf5, spool
 
 JOB = ["sh", "-c", "sleep 0.5; echo done; exit 3"]
 
@@ -166,3 +170,136 @@ def test_report_names_what_is_wrong_with_a_directory():
     Path("out/nodes/run").write_bytes(b"remorapy spool 99\n")
     newer = remorapy("report", "out")
     assert (newer.returncode, "newer remorapy" in newer.stderr) == (1, True)
+
+
+def patched(code):
+    """The command, after this code has changed its parts."""
+    code = f"from remorapy import cli\n{textwrap.dedent(code)}\ncli.main()"
+    return [sys.executable, "-Ic", code]
+
+
+def with_a_collector_that_once(does, patch=""):
+    """The launcher of `cat`, and its agent's PID as the collector begins to do that."""
+    code = f"""
+        import ctypes, os, time
+        from remorapy.agent.sampler import Sampler
+        from remorapy.collect import catalog, collector
+
+        class Site(collector.Collector):
+            calls = 0
+            def read(self):
+                self.calls += 1
+                if self.calls == 3:
+                    self.host.warn("site", str(os.getpid()))
+                    {does}
+                return {{}}
+
+        catalog.selected = lambda settings: {{"site": lambda: Site}}
+        {patch}
+    """
+    command = [*patched(code), "-p", "0.05", "-o", "out", "cat"]
+    launcher = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return launcher, psutil.Process(int(launcher.stderr.readline().split()[1]))
+
+
+def test_an_agent_that_is_stuck_with_the_gil_does_not_outlive_the_launcher():
+    launcher, agent = with_a_collector_that_once("[*map(ctypes.PyDLL(None).sleep, [30] * 3)]")
+    with launcher:
+        time.sleep(0.2)
+        launcher.kill()
+    wait_until(lambda: not agent.is_running() or agent.status() == psutil.STATUS_ZOMBIE, 20)
+
+
+def test_a_collector_that_was_suspended_with_the_job_has_not_hung():
+    impatient = "Sampler.watch.__defaults__ = (2.0,)"
+    launcher, agent = with_a_collector_that_once("time.sleep(0.2); time.sleep(0.2)", impatient)
+    agent.suspend()
+    time.sleep(3)
+    agent.resume()
+    time.sleep(0.5)
+    assert "hangs" not in launcher.communicate()[1]
+    assert Output("out").node["collectors"]["site"] == "ok"
+
+
+def frames(path):
+    """Where each begins and ends."""
+    data, start = path.read_bytes(), len(b"remorapy spool 1\n")
+    while start < len(data):
+        end = start + 8 + int.from_bytes(data[start : start + 4], "little")
+        yield start, end
+        start = end
+
+
+@pytest.mark.parametrize("lost", ["sample", "columns"])
+@pytest.mark.parametrize("offset", [3, 5, 12], ids=["length", "checksum", "content"])
+def test_frames_after_a_damaged_one_are_used_unless_they_depend_on_it(lost, offset):
+    writer, path = spool.Writer(), Path("spool")
+    writer.create(str(path))
+    entries = [["columns", 0], ["sample", 1], [lost, 2], ["sample", 3], ["end", 4]]
+    for entry in entries:
+        writer.add(*entry)
+        writer.flush()
+    start = list(frames(path))[2][0]
+    data = bytearray(path.read_bytes())
+    data[start + offset] ^= 0x40
+    path.write_bytes(data)
+    reader = spool.Reader(str(path))
+    assert list(reader.entries()) == entries[:2] + entries[3:] * (lost == "sample")
+    assert list(reader.entries()) == []
+    assert f"damaged at byte {start}" in reader.damage
+
+
+def test_facts_outlast_a_long_time_without_a_disk():
+    writer = spool.Writer()
+    for number in range(20_000):
+        writer.add("sample", number)
+        writer.add("facts", {"number": number, f"once{number % 15_000 // 14_999}": True})
+    writer.create("spool")
+    writer.flush()
+    entries = list(spool.Reader("spool").entries())
+    assert entries[-1] == ["facts", {"number": 19_999, "once0": True, "once1": True}]
+    assert writer.dropped_samples == 20_000 - sum(entry[0] == "sample" for entry in entries) > 0
+
+
+@pytest.mark.parametrize("held", ["hdf5.save", "layout.publish"])
+def test_a_report_that_is_overtaken_by_the_end_of_the_job_loses_nothing(held):
+    """It is held up just before it writes the node's file, or the summary."""
+    run = Running()
+    code = f"""
+        from remorapy.record import hdf5, layout
+        from remorapy.report.build import build
+        def wait(*arguments, original={held}):
+            {held} = original
+            input("held\\n")
+            original(*arguments)
+        {held} = wait
+        build("out")
+    """
+    with subprocess.Popen(python(code), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as report:
+        report.stdout.readline()
+        assert run.end() == 3
+        full = Output("out").summary
+        report.communicate(b"\n")
+    assert (report.returncode, full["complete"]) == (0, True)
+    assert Output("out").summary == full
+    (path,) = Path("out/nodes").glob("*.h5*")
+    assert hdf5.read(str(path)).end == "stopped"
+
+
+def test_the_log_gets_the_summary_although_a_report_was_made_meanwhile():
+    run = Running()
+    remorapy("report", "out")
+    run.launcher.kill()
+    run.end()
+    wait_until(run.agent_is_gone, 25)
+    assert Path("log").read_text().count("REMORAPY SUMMARY") == 1
+
+
+def test_signals_still_reach_the_job_after_a_failure_of_ours():
+    broken = patched("from remorapy.launcher.command import Command; del Command.reap")
+    job = ["sh", "-c", "trap 'exit 3' TERM; echo up; for i in $(seq 200); do sleep 0.1; done"]
+    with subprocess.Popen([*broken, *job], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdout.readline()
+        assert b"monitoring failed" in run.stderr.readline()
+        run.terminate()
+    assert run.returncode == 3

@@ -61,3 +61,12 @@ def test_nodes_with_other_clocks_share_one_time_axis(cluster):
     cluster.run(*settings, "remorapy", "-o", "out", "--hosts", "n[2-3]", "sleep", "2")
     job = Output(cluster.cwd / "out").job
     assert [node.last_s for node in job.nodes] == pytest.approx([job.elapsed_s] * 2, abs=0.5)
+
+
+def test_an_agent_that_starts_after_the_command_has_ended_records_nothing(cluster):
+    wait = "until [ -e ended ]; do sleep 0.05; done; sleep 0.2"
+    cluster.write("reach", f'#!/bin/sh\n[ $1 = n3 ] && {{ {wait}; }}\nexec ssh "$@"\n')
+    command = ["remorapy", "-o", "out", "--hosts", "n[2-3]", "touch", "ended"]
+    done = cluster.run("REMORA_SSH=./reach", *command)
+    assert "could not start an agent on n3 (the command ended first)" in done.stderr
+    assert states(Output(cluster.cwd / "out")) == {"n2": "ok", "n3": "missing"}

@@ -23,12 +23,11 @@ def _text(data: bytes) -> bytes:
 
 
 def encode(sender: str, *message: Any) -> list[bytes]:
+    """Each line has its number within the message, and how many there are."""
     data = pack(message)
     head = _TAG + _text(sender.encode())
-    return [
-        b"%s %d %s\n" % (head, i + _CHUNK_BYTES >= len(data), _text(data[i : i + _CHUNK_BYTES]))
-        for i in range(0, len(data), _CHUNK_BYTES)
-    ]
+    chunks = [data[i : i + _CHUNK_BYTES] for i in range(0, len(data), _CHUNK_BYTES)]
+    return [b"%s %d %d %s\n" % (head, i, len(chunks), _text(c)) for i, c in enumerate(chunks)]
 
 
 class Decoder:
@@ -42,11 +41,25 @@ class Decoder:
         self._rest = rest[-_MAX_LINE_BYTES:]
         for line in lines:
             try:
-                sender, last, chunk = line.partition(_TAG)[2].split(b" ")
-                self._parts.setdefault(sender, []).append(binascii.a2b_base64(chunk))
-                if last == b"1":
-                    message = unpack(b"".join(self._parts.pop(sender)))
-                    yield binascii.a2b_base64(sender).decode(), message
-            except ValueError:
-                if line.strip():
-                    yield "", ["noise", line.decode(errors="replace").strip()[:200]]
+                if whole := self._take(line):
+                    yield whole
+            except (ValueError, TypeError):
+                if text := line.partition(_TAG)[0].decode(errors="replace").strip():
+                    yield "", ["noise", text[:200]]
+
+    def _take(self, line: bytes) -> tuple[str, Message] | None:
+        """A message that lacks a line is dropped, and costs no other."""
+        _, tag, ours = line.rpartition(_TAG)
+        if not tag:
+            raise ValueError("not ours")
+        sender, number, count, chunk = ours.split(b" ")
+        parts = self._parts.pop(sender, [])
+        if int(number) == 0:
+            parts = []
+        if int(number) != len(parts):
+            return None
+        parts.append(binascii.a2b_base64(chunk))
+        if len(parts) < int(count):
+            self._parts[sender] = parts
+            return None
+        return binascii.a2b_base64(sender).decode(), unpack(b"".join(parts))

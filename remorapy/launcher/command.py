@@ -1,5 +1,6 @@
 """The user's command as our child: started, waited for, accounted, and its end repeated."""
 
+import contextlib
 import os
 import resource
 import signal
@@ -9,7 +10,7 @@ from typing import Any, NoReturn
 from remorapy.collect.files import field, read_once
 from remorapy.collect.process import parse_io, read_stat
 from remorapy.launcher.inherited import CATCHABLE, Inherited, libc
-from remorapy.launcher.signals import Relay
+from remorapy.launcher.signals import RELAYED, Relay
 from remorapy.record.run import ACCOUNT, Ending
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -97,8 +98,16 @@ class Command:
         return Ending(self.elapsed_s, code if code >= 0 else None, max(0, -code) or None, company)
 
     def wait(self) -> None:
-        if self.status is None:
-            self.status = os.waitpid(self.pid, 0)[1]
+        """After a failure of ours. Signals are still passed on, but for the terminal's."""
+        awaited = RELAYED | {signal.SIGCHLD}
+        signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        while self.status is None:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            if pid:
+                self.status = status
+            elif (got := signal.sigwaitinfo(awaited)).si_signo in RELAYED and got.si_pid:
+                with contextlib.suppress(PermissionError):
+                    os.kill(self.pid, got.si_signo)
 
     def exit_likewise(self) -> NoReturn:
         assert self.status is not None

@@ -12,6 +12,7 @@ from remorapy.record.run import Run
 
 _TIMEOUT_S = 5.0
 _SIBLING_S = 1.0
+_BEGUN_SIBLING_S = 3.0  # thousands of ranks are asking the same file system
 
 
 def default_name(run: Run) -> str:
@@ -21,12 +22,14 @@ def default_name(run: Run) -> str:
 
 def _is_shared(directory: str, run: Run) -> bool:
     """Whether another rank of this step made it. That rank may still be writing."""
-    deadline_s = time.monotonic() + _SIBLING_S
+    began_s = time.monotonic()
     while True:
         try:
             return manifest.read(directory).run.id == run.id
         except (Problem, OSError):
-            if time.monotonic() > deadline_s or not os.path.isdir(directory):
+            is_begun = os.path.isdir(f"{directory}/{layout.NODES}")
+            patience_s = _BEGUN_SIBLING_S if is_begun else _SIBLING_S
+            if time.monotonic() > began_s + patience_s or not os.path.isdir(directory):
                 return False
             time.sleep(0.01)
 

@@ -13,6 +13,7 @@ import time
 
 from remorapy.launcher.fleet import Fleet
 from remorapy.launcher.inherited import libc
+from remorapy.launcher.links import end_sessions
 from remorapy.messages import cause, say, show
 from remorapy.record import spool
 from remorapy.record.run import Ending, Run
@@ -27,6 +28,8 @@ _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.ER
 
 def finish(run: Run, ending: Ending, fleet: Fleet, record: spool.Writer) -> None:
     settings = Settings(run.settings)
+    if run.launch in ("slurm", "ssh"):  # a forked agent has our account of the command
+        fleet.give_up_on_late()
     fleet.send_clock()
     fleet.broadcast("stop", ending._asdict())
 
@@ -43,9 +46,9 @@ def finish(run: Run, ending: Ending, fleet: Fleet, record: spool.Writer) -> None
     helpers = fleet.remaining_pids()
     fleet.close()
     finished = _relay_output(reading, settings.finish_timeout)
-    # None of these has been waited for, so the PIDs are still theirs.
-    for helper in helpers + [pid] * (not finished):
-        os.kill(helper, signal.SIGKILL)
+    if not finished:
+        os.kill(pid, signal.SIGKILL)
+    end_sessions(helpers, signal.SIGKILL)
     if not finished or os.waitpid(pid, 0)[1]:
         why = "was killed" if finished else f"made no progress for {settings.finish_timeout:g} s"
         say(f"writing the report {why}; to complete it: {_mend(run)}", topic="output")
@@ -80,7 +83,8 @@ def _work(run: Run, ending: Ending, settings: Settings, fleet: Fleet, record: sp
         from remorapy.report.rescue import finish_step
 
         digests, aggregation = _gather(run, settings, fleet)
-        fleet.broadcast("done")
+        if not fleet.terminated:  # else we may be killed next, and the agents must take over
+            fleet.broadcast("done")
         if run.launch == "ranks":
             show(finish_step(run, failed=ending.exit_code != 0))
         else:

@@ -12,9 +12,10 @@ from typing import Any
 from remorapy.agent import channel
 from remorapy.launcher.links import Link, Route
 from remorapy.messages import cause, say
-from remorapy.scheduler.hosts import fold
+from remorapy.scheduler.hosts import expand, fold
 
 _FAN_OUT = 64  # connections being opened at once
+_NAMES_A_MESSAGE = 32  # a pipe takes a short write whole or not at all
 
 
 class _Connection:
@@ -24,6 +25,18 @@ class _Connection:
         self.decoder = channel.Decoder()
         self.last_words = ""
         self.answered = False
+        self.deaths: dict[str, str] = {}  # not yet announced: by node, the cause
+
+    def tell(self, *message: Any) -> None:
+        with contextlib.suppress(OSError):  # it is gone or not reading, which shows elsewhere
+            os.write(self.link.to_agents, b"".join(channel.encode("launcher", *message)))
+
+    def hear_srun(self, line: str) -> None:
+        if died := re.match(r"srun: error: (\S+): tasks? [\d,-]+: (.*)", line):
+            with contextlib.suppress(ValueError):
+                hosts = set(expand(died[1]))
+                nodes = (node for node in self.link.nodes if node.partition("+")[0] in hosts)
+                self.deaths |= dict.fromkeys(nodes, died[2])
 
 
 class Fleet:
@@ -39,7 +52,7 @@ class Fleet:
         self._waiting = deque(routes)
         self._connections: dict[int, _Connection] = {}
         self._poll = select.poll()
-        self._dismissed = False
+        self._dismissed = self._pinged = False
         self._open_more()
 
     def _open_more(self) -> None:
@@ -70,10 +83,20 @@ class Fleet:
             say(f"{what} {fold(sorted(new))}{f' ({why})' * bool(why)}", topic="agents")
 
     def broadcast(self, *message: Any) -> None:
-        line = b"".join(channel.encode("launcher", *message))
         for connection in self._connections.values():
-            with contextlib.suppress(OSError):  # it is gone or not reading, which shows elsewhere
-                os.write(connection.link.to_agents, line)
+            connection.tell(*message)
+
+    def give_up_on_late(self) -> None:
+        """The command has ended. An agent that is not up yet can't have seen any of it."""
+        self._waiting.clear()
+        for connection in self._connections.values():
+            connection.route.ways.clear()
+        self.listen(0)
+        for connection in self._connections.values():
+            late = [node for node in connection.link.nodes if node not in self.ready]
+            for i in range(0, len(late), _NAMES_A_MESSAGE):
+                connection.tell("late", *late[i : i + _NAMES_A_MESSAGE])
+        self.lose(self.nodes - self.ready, "the command ended first")
 
     def send_clock(self) -> None:
         if self.clock:
@@ -94,6 +117,9 @@ class Fleet:
                 self._read(self._connections[fd])
         if len(self.ready) > ready_before:
             self.send_clock()
+        if self._pinged:  # one answer serves all who asked
+            self._pinged = False
+            self.broadcast("alive")
         if self._waiting:
             self._open_more()
         return other_fd in readable
@@ -103,6 +129,9 @@ class Fleet:
         if data := os.read(link.from_agents, 1 << 16):
             for node, message in connection.decoder.feed(data):
                 self._take(connection, node, message)
+            if connection.answered and connection.deaths:  # until then another way may be tried
+                self.lose(set(connection.deaths), next(iter(connection.deaths.values())))
+                connection.deaths.clear()
             return
         self._poll.unregister(link.from_agents)
         del self._connections[link.from_agents]
@@ -131,12 +160,12 @@ class Fleet:
         elif kind == "shout":
             self.broadcast(kind, *fields)
         elif kind == "ping":
-            self.broadcast("alive")
+            self._pinged = True
+        elif kind == "failed":
+            self.lose({node}, fields[0])
         elif kind == "noise":
             connection.last_words = fields[0]
-            died = re.match(r"srun: error: (\S+): tasks? [\d,-]+: (.*)", fields[0])
-            if died and connection.answered:
-                self.lose({died[1]} & self.nodes, died[2])
+            connection.hear_srun(fields[0])
 
     def wait_for(
         self,
@@ -164,7 +193,8 @@ class Fleet:
             self.listen(max(0.0, deadline_s - time.monotonic()))
 
     def remaining_pids(self) -> list[int]:
-        return [connection.link.pid for connection in self._connections.values()]
+        """Those not yet waited for, which can't have been given to another process."""
+        return [c.link.pid for c in self._connections.values() if c.link.pid in self.pids]
 
     def close(self) -> None:
         """In a process that has handed the agents over to a fork of itself."""

@@ -1,8 +1,10 @@
 """The ways to start agents: a fork here, srun, or ssh. Each gives a process with two pipes."""
 
+import contextlib
 import functools
 import os
 import signal
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,6 +13,9 @@ from remorapy.installation import own_command
 from remorapy.record.run import MARKER, MONITOR, Run
 from remorapy.scheduler.allocation import Allocation, is_own_node, own_node
 from remorapy.settings import Settings
+
+_LAST_WORDS_S = 0.3
+_PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 
 class Link(NamedTuple):
@@ -72,6 +77,22 @@ def spawn(
         os.close(its_input)
         os.close(its_output)
     return Link(pid, to_agents, from_agents, nodes)
+
+
+def end_sessions(pids: list[int], first_signal: int) -> None:
+    """End links that have not been waited for, and all that they started here.
+
+    srun, or after a KILL its child, first needs a moment to cancel the step. Where a node is dead,
+    it would go on trying for minutes.
+    """
+    running = [pid for pid in pids if not os.waitid(os.P_PID, pid, _PEEK)]
+    for pid in running:
+        os.kill(pid, first_signal)
+    if running:
+        time.sleep(_LAST_WORDS_S)
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)
 
 
 def _plan(run: Run, renamed: dict[str, str]) -> bytes:

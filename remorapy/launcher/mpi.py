@@ -11,13 +11,14 @@ from collections.abc import Callable
 
 from remorapy.agent import channel
 from remorapy.installation import own_command
-from remorapy.launcher.links import spawn
+from remorapy.launcher.links import end_sessions, spawn
 from remorapy.record.run import MARKER, MONITOR, Run
 from remorapy.scheduler import hosts, slurm
 from remorapy.settings import Settings
 
 _START_S = 4.0
 _START_S_PER_NODE = 0.005
+_EXIT_S = 0.5
 
 
 class _Failed(Exception):
@@ -37,21 +38,21 @@ def _converse(
     poll.register(link.from_agents, select.POLLIN)
     heard: dict[str, list[channel.Message]] = {}
     deadline_s = time.monotonic() + timeouts_s[0]
-    while "finished" not in heard:
-        if not poll.poll(max(0.0, deadline_s - time.monotonic()) * 1000):
-            os.killpg(link.pid, signal.SIGTERM)  # srun and mpiexec then end their ranks
-            raise _Failed("it hangs")
+    while (left_s := deadline_s - time.monotonic()) > 0 and poll.poll(left_s * 1000):
         if not (data := os.read(link.from_agents, 1 << 16)):
-            raise _Failed(heard.get("noise", [["it ended without a result"]])[0][0])
+            failure = heard.get("noise", [["it ended without a result"]])[0][0]
+            break
         for _, (kind, *fields) in decoder.feed(data):
             heard.setdefault(kind, []).append(fields)
             if kind != "noise":
-                deadline_s = time.monotonic() + timeouts_s[1]
+                # The result is what counts. Some libraries hang in MPI_Finalize.
+                deadline_s = time.monotonic() + (_EXIT_S if kind == "finished" else timeouts_s[1])
                 progress()
-    # The result is what counts. Some libraries hang in MPI_Finalize.
-    while poll.poll(500) and os.read(link.from_agents, 1 << 16):
-        pass
-    os.killpg(link.pid, signal.SIGTERM)
+    else:
+        failure = "it hangs"
+        end_sessions([link.pid], signal.SIGTERM)  # srun and mpiexec then end their ranks
+    if "finished" not in heard:
+        raise _Failed(failure)
     return heard
 
 

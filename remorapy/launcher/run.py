@@ -1,6 +1,7 @@
 """One monitored run, from the first agent to our exit."""
 
 import os
+import signal
 import time
 from typing import NoReturn
 
@@ -25,9 +26,11 @@ def _has_company(run: Run) -> bool:
     return others_start_steps()
 
 
-def _supervise(command: Command, fleet: Fleet, inherited: Inherited) -> None:
+def _supervise(run: Run, command: Command, fleet: Fleet, inherited: Inherited) -> None:
     """Until the command ends: pass signals on, reap, and hear the agents."""
     relay = command.attend()
+    # Slurm's TERM goes to a step's tasks alone, and an agent that we forked is not one.
+    is_task = run.launch != "slurm" and "SLURM_STEP_ID" in os.environ
     try:
         fleet.clock = lambda: (time.monotonic() - command.started_s, command.pid)
         fleet.send_clock()
@@ -44,7 +47,9 @@ def _supervise(command: Command, fleet: Fleet, inherited: Inherited) -> None:
                 account_due_s = None
                 fleet.broadcast("reaped", *command.reaped())
             if fleet.listen(account_due_s and _ACCOUNT_EVERY_S, relay.fd):
-                relay.pass_on()
+                received = relay.pass_on()
+                if is_task and signal.SIGTERM in received:
+                    fleet.broadcast("terminated")
     finally:
         relay.close()
 
@@ -77,7 +82,7 @@ def run(argv: list[str], settings: Settings, inherited: Inherited) -> NoReturn:
         say(f"{cause(error)}; the job runs unmonitored")
         inherited.become(argv, {})
     try:
-        _supervise(command, fleet, inherited)
+        _supervise(run, command, fleet, inherited)
         _conclude(run, command, fleet, record, company)
     except Exception as error:  # noqa: BLE001 - whatever it is, the job's status must be ours
         say(f"monitoring failed: {cause(error)}")

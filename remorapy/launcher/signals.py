@@ -72,10 +72,11 @@ class Relay:
                     self._direct_at_s |= dict.fromkeys(witness.pending(), time.monotonic())
                 witness.dismiss()
 
-    def pass_on(self) -> None:
-        """Call when `fd` is readable, while the job has not been reaped."""
+    def pass_on(self) -> set[int]:
+        """Call when `fd` is readable, while the job has not been reaped. Returns what came."""
         received_s = time.monotonic()
         numbers = [number for number in os.read(self.fd, 4096) if number in RELAYED]
+        received = set(numbers)
         while numbers:
             self._hear_witnesses()
             recent_s = received_s - _SAME_SIGNAL_S
@@ -86,6 +87,7 @@ class Relay:
         for number in numbers:
             with contextlib.suppress(PermissionError):
                 os.kill(self._job_pid, number)
+        return received
 
     def close(self) -> None:
         """From here on, no signal changes how we exit."""

@@ -14,6 +14,7 @@ JOB_HDF5 = "remora.h5"
 NODES = "nodes"
 RUN = "nodes/run"  # the launcher's spool: the run, its nodes, and how it ended
 CLAIM = "nodes/claim"  # held by the agent that writes the report when the launcher can't
+SHOWN = "nodes/shown"  # made by the one of them that puts the summary in the job's log
 
 
 def node_file(directory: str, node: str, kind: str) -> str:
@@ -46,3 +47,12 @@ def replacing(path: str) -> Iterator[str]:
 def publish(path: str, data: bytes) -> None:
     with replacing(path) as temporary, open(temporary, "wb") as file:
         file.write(data)
+
+
+def remove_spool(path: str, is_in_scratch: bool) -> None:
+    """With the folders that were made for it, if it is outside the output directory."""
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+        if is_in_scratch:
+            os.rmdir(os.path.dirname(path))
+            os.rmdir(os.path.dirname(os.path.dirname(path)))

@@ -4,10 +4,12 @@ import contextlib
 import os
 
 from remorapy.messages import Problem
-from remorapy.record import hdf5, layout
+from remorapy.record import hdf5, layout, spool
 from remorapy.record.node import NodeRecord, SpoolFollower
 from remorapy.record.run import Run
 from remorapy.reduce import digest
+
+_EARLY = ".early"
 
 
 def _places(run: Run, directory: str) -> list[str]:
@@ -34,7 +36,7 @@ def read_node(run: Run, name: str, directory: str) -> NodeRecord | None:
     return hdf5.read(path) if path else None
 
 
-def _published_digest(name: str, directory: str) -> bytes | None:
+def published_digest(name: str, directory: str) -> bytes | None:
     try:
         with open(layout.node_file(directory, name, "digest"), "rb") as file:
             data = file.read()
@@ -47,7 +49,7 @@ def _published_digest(name: str, directory: str) -> bytes | None:
 def reduce_node(run: Run, name: str, directory: str) -> tuple[bytes | None, bool]:
     """The node's digest, if it recorded anything; and whether that is in `directory` too."""
     spool_path = _find(run, name, directory, "spool")
-    if not spool_path and (data := _published_digest(name, directory)):
+    if not spool_path and (data := published_digest(name, directory)):
         return data, True
     record = read_node(run, name, directory)
     if not record:
@@ -57,23 +59,33 @@ def reduce_node(run: Run, name: str, directory: str) -> tuple[bytes | None, bool
     if not is_shared:
         record.facts["samples_left_in"] = home
     data = digest.make(record)
+    path = layout.node_file(home, name, "h5")
     try:
-        # A spool without an end may be growing still, and its agent will publish a fuller result.
+        if spool_path and not record.end:
+            _write_early(record, spool_path, path)
+            return data, False
         if spool_path and os.path.exists(spool_path):
-            hdf5.write(record, layout.node_file(home, name, "h5"))
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path + _EARLY)
+            hdf5.write(record, path)
         if not spool_path or os.path.exists(spool_path):
             layout.publish(layout.node_file(home, name, "digest"), data)
     except OSError:  # full or read-only: the spool stays, and the summary needs only the digest
         return data, False
-    if spool_path and record.end and not record.damage:
-        with contextlib.suppress(OSError):
-            os.unlink(spool_path)
-            if not spool_path.startswith(f"{home}/"):
-                _remove_scratch(spool_path)
+    if spool_path and not record.damage:
+        layout.remove_spool(spool_path, is_in_scratch=not spool_path.startswith(f"{home}/"))
     return data, is_shared
 
 
-def _remove_scratch(spool_path: str) -> None:
-    nodes = os.path.dirname(spool_path)
-    os.rmdir(nodes)
-    os.rmdir(os.path.dirname(nodes))
+def _write_early(record: NodeRecord, spool_path: str, path: str) -> None:
+    """Of a spool without an end. It may be growing still, and the fuller result must win.
+
+    Whoever reduces the ended spool first removes the staged file. So either we see the end, or
+    our rename comes before theirs or fails.
+    """
+    hdf5.write(record, path + _EARLY)
+    with contextlib.suppress(FileNotFoundError):
+        if all(entry[0] != "end" for entry in spool.Reader(spool_path).entries()):
+            os.replace(path + _EARLY, path)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path + _EARLY)

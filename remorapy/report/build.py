@@ -9,8 +9,12 @@ import h5py
 from remorapy.findings.evaluate import evaluate
 from remorapy.job.model import Job, assemble
 from remorapy.job.summary import Summary, summarize
-from remorapy.record import hdf5, layout
+from remorapy.record import hdf5, layout, manifest
+from remorapy.reduce.digest import Digest
+from remorapy.reduce.node import published_digest
 from remorapy.report import text
+
+_ATTEMPTS = 3
 
 
 def conclude(job: Job) -> Summary:
@@ -57,9 +61,26 @@ def build(
         path = layout.node_file(directory, name, "digest")
         if not os.path.exists(path):  # its node doesn't see this file system
             layout.publish(path, digest)
-    job = assemble(directory, gathered, aggregation, progress)
-    summary = conclude(job)
-    with_page = job.settings.html if html is None else html
+    # Whoever has a fuller result may write it while we write ours, and it must be the last.
+    for _ in range(_ATTEMPTS):
+        job = assemble(directory, gathered, aggregation, progress)
+        screen = _write(job, aggregation, progress, job.settings.html if html is None else html)
+        if not _is_outdated(job):
+            break
+    return screen
+
+
+def _is_outdated(job: Job) -> bool:
+    """Whether the command or an agent has ended since the job was assembled."""
+    if not job.ending and manifest.read(job.directory).ending:
+        return True
+    unfinished = [*job.missing, *(node.name for node in job.nodes if not node.end)]
+    digests = (published_digest(name, job.directory) for name in unfinished)
+    return any(data and Digest(data).end for data in digests)
+
+
+def _write(job: Job, aggregation: str | None, progress: Callable[[], None], with_page: bool) -> str:
+    directory, summary = job.directory, conclude(job)
     existing = _existing(directory)
     if existing and _fullness(existing) > _fullness(summary):
         path = f"{directory}/{layout.SUMMARY_TEXT}"

@@ -14,15 +14,22 @@ _OTHERS_S = 1.5  # for the other nodes' digests; after that their spools will do
 _OTHERS_S_PER_NODE = 0.005
 
 
+def _create(path: str) -> bool:
+    """Whether we were the first."""
+    try:
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
+    except FileExistsError:
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def _claim(directory: str) -> Iterator[bool]:
     path = f"{directory}/{layout.CLAIM}"
     with contextlib.suppress(FileNotFoundError):
         if time.time() - os.stat(path).st_mtime > _STALE_S:
             os.unlink(path)
-    try:
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
-    except FileExistsError:
+    if not _create(path):
         yield False
         return
     try:
@@ -36,22 +43,30 @@ def _published(run: Run) -> int:
     return sum(name.endswith(".digest") for name in os.listdir(f"{run.directory}/{layout.NODES}"))
 
 
-def _report_once(run: Run, wait_s: float) -> str:
-    """The summary, if it is the first: a later, fuller one only replaces the files."""
-    with _claim(run.directory) as claimed:
-        if not claimed:
-            return ""
-        deadline_s = time.monotonic() + wait_s
-        while _published(run) < run.node_count and time.monotonic() < deadline_s:
-            time.sleep(0.1)
-        is_first = not os.path.exists(f"{run.directory}/{layout.SUMMARY_TEXT}")
-        return build(run.directory) * is_first
+def _report(run: Run, wait_s: float) -> str:
+    """The summary, unless another is writing it."""
+    screen, seen = "", -1
+    deadline_s = time.monotonic() + wait_s
+    # A node that publishes while we hold the claim leaves its part to us.
+    while seen < run.node_count and (not screen or seen < _published(run)):
+        with _claim(run.directory) as claimed:
+            if not claimed:
+                break
+            while (seen := _published(run)) < run.node_count and time.monotonic() < deadline_s:
+                time.sleep(0.1)
+            screen = build(run.directory)
+    return screen
 
 
-def rescue(run: Run) -> None:
-    """In an agent whose launcher is gone."""
-    screen = _report_once(run, min(5.0, _OTHERS_S + _OTHERS_S_PER_NODE * run.node_count))
-    if screen and run.log:
+def _once(run: Run, screen: str) -> str:
+    """The log gets the first summary: a later, fuller one only replaces the files."""
+    return screen if screen and _create(f"{run.directory}/{layout.SHOWN}") else ""
+
+
+def rescue(run: Run, to_log: bool) -> None:
+    """In an agent whose launcher is gone, or is about to be killed."""
+    screen = _report(run, min(5.0, _OTHERS_S + _OTHERS_S_PER_NODE * run.node_count))
+    if to_log and run.log and _once(run, screen):
         with contextlib.suppress(OSError):
             fd = os.open(run.log, os.O_WRONLY | os.O_APPEND)
             os.write(fd, screen.encode())
@@ -60,6 +75,5 @@ def rescue(run: Run) -> None:
 
 def finish_step(run: Run, failed: bool) -> str:
     """Under `srun remorapy`, the last node to end reports; or one that failed, while it can."""
-    if _published(run) >= run.node_count:
-        return _report_once(run, 0.0)
-    return _report_once(run, _OTHERS_S) if failed else ""
+    is_due = failed or _published(run) >= run.node_count
+    return _once(run, _report(run, _OTHERS_S)) if is_due else ""

@@ -68,7 +68,9 @@ def _show_job(job_id: str) -> str:
         pid = 0
     os.close(writing)
     deadline_s, output = time.monotonic() + _ASK_TIMEOUT_S, b""
-    while select.select([reading], [], [], max(0.0, deadline_s - time.monotonic()))[0]:
+    poll = select.poll()  # select fails if the job was given over 1,024 descriptors
+    poll.register(reading, select.POLLIN)
+    while poll.poll(max(0.0, deadline_s - time.monotonic()) * 1000):
         if not (data := os.read(reading, 1 << 16)):
             break
         output += data
@@ -91,11 +93,16 @@ def _integer(text: str | None) -> int | None:
     return int(text) if text and text.isdigit() else None
 
 
+def _without_free_text(shown: str) -> str:
+    """Names, paths and comments run to the end of their line, and may look like any field."""
+    return re.sub(r"\s(?:JobName|Command|WorkDir|\w*Comment|Extra|Std\w+|SubmitLine)=.*", "", shown)
+
+
 def parse_request(shown: str) -> Request:
     """From `scontrol show job`, or what the environment tells where that gave nothing."""
     get = os.environ.get
-    # The first line ends with the job's name, which may look like anything.
-    fields = dict(reversed(re.findall(r"\s([A-Za-z/]+)=(\S*)", shown.partition("\n")[2])))
+    shown = _without_free_text(shown)
+    fields = dict(reversed(re.findall(r"\s([A-Za-z/]+)=(\S*)", shown)))
     per_gpu = re.search(r"gpu[:=](\d+)", fields.get("MemPerTres", ""))
     amounts = {
         "--mem-per-gpu": per_gpu[1] if per_gpu else get("SLURM_MEM_PER_GPU"),
@@ -133,6 +140,7 @@ def parse_request(shown: str) -> Request:
 def _groups(nodes: list[str], options: list[str], shown: str) -> list[Group]:
     """Where GPUs were asked for by task or by job, a step must name each node's number of them."""
     by_count: dict[int, list[str]] = {}
+    shown = _without_free_text(shown)
     if re.search(r"\sTresPer(Task|Job|Socket)=\S*gpu", shown):
         for names, gres in re.findall(r"\sNodes=(\S+) CPU_IDs=\S+ Mem=\S+ GRES=(\S*)", shown):
             count = sum(map(int, re.findall(r"gpu[^,(]*:(\d+)\(", gres)))
@@ -200,7 +208,9 @@ def enter(job: str) -> tuple[Allocation, str]:
         raise Problem(f"{job} is not a Slurm job id")
     shown = _show_job(job)
     found = re.match(
-        r"JobId=(\d+).*?UserId=\S*\((\d+)\).*?JobState=(\w+).*?\sNodeList=(\S*)", shown, re.S
+        r"JobId=(\d+).*?UserId=\S*\((\d+)\).*?JobState=(\w+).*?\sNodeList=(\S*)",
+        _without_free_text(shown),
+        re.S,
     )
     if not found:
         raise Problem(
