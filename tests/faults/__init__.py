@@ -1,0 +1,1 @@
+"""The fault campaign's trials. tests/fault_campaign.py runs them."""
