@@ -6,7 +6,8 @@ const average = values => known(values).reduce((a, b) => a + b, 0) / known(value
 const scaled = (values, {divisor}) => values.map(v => Number.isFinite(v) ? v / divisor : null);
 
 function valueAxis(scale, more) {
-  return {ticksuffix: scale.suffix, rangemode: "tozero", nticks: 5, exponentformat: "none", ...more};
+  return {ticksuffix: scale.suffix, rangemode: "tozero", nticks: 5, exponentformat: "none",
+    labelalias: {"1 cores": "1 core"}, ...more};
 }
 
 const LETTER_PX = 6;
