@@ -26,6 +26,6 @@ try:
         before_s = statistics.median(b - a for a, b, _, _ in runs)
         after_s = statistics.median(d - c for _, _, c, d in runs)
         how = result.summary["aggregation"]
-        print(f"{NODES} nodes, aggregation by {how}: {before_s:.2f} s before, {after_s:.2f} s after")
+        print(f"{NODES} nodes, by {how}: {before_s:.2f} s before, {after_s:.2f} s after")
 finally:
     cluster.close()

@@ -1,4 +1,4 @@
-"""What monitoring costs, beside the peers that are installed. docs/performance.md has the method."""
+"""What monitoring costs, beside the installed peers. docs/performance.md has the method."""
 
 import argparse
 import contextlib

@@ -167,6 +167,8 @@ FORMS = [
     lambda name, secret: [f"postgres://me:{secret}@host/db"],
     lambda name, secret: ["-H", f"Authorization: Bearer {secret}"],
     lambda name, secret: [f"--user=me:{secret}"],
+    lambda name, secret: ["--user", f"me:{secret}"],
+    lambda name, secret: ["sh", "-c", f"curl -u me:{secret} host"],
     lambda name, secret: [f"ghp_{secret}"],
 ]
 PLAIN = ["-n", "4", "--max-tokens=512", "--tokenizer", "bpe", "--passes=3", "--key=name", "in.lmp"]

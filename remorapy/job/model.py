@@ -35,6 +35,7 @@ class Job:
         self.settings = Settings(recorded.run.settings)
         self.node_names = recorded.nodes
         self.nodes = nodes
+        self._sums: dict[tuple[str, str], tuple[Array, Array, float] | None] = {}
         self.missing = missing  # nodes without a record, and why
         self.aggregation = aggregation or ("local" if len(recorded.nodes) == 1 else "files")
         self.ending = recorded.ending or self._ending_on_nodes()
@@ -87,18 +88,26 @@ class Job:
 
     def peak_of_sum(self, names: Iterable[str], instance: str = "") -> float | None:
         """The highest rate of these `bursts` counters together, over all nodes at one time."""
-        names = list(names)
-        time_s, sums, single = np.zeros(0), np.zeros(0), 0.0
-        for node in sorted(self.nodes, key=lambda node: node.first_s - node.last_s):
-            for name in names:
-                counts, series = node.counts(name, instance), node.series(name)
-                if counts and series:
+        parts = [part for name in names if (part := self._summed_counts(name, instance))]
+        if not parts:
+            return None
+        time_s = parts[0][0]
+        counts = np.sum([np.interp(time_s, own_s, own) for own_s, own, _ in parts], axis=0)
+        # In a very large job the points are thinned, and one node's own peak may be the higher.
+        return float(max(*(part[2] for part in parts), (np.diff(counts) / np.diff(time_s)).max()))
+
+    def _summed_counts(self, name: str, instance: str) -> tuple[Array, Array, float] | None:
+        """Times, the increase on all nodes until each, and the highest rate of any one node."""
+        if (name, instance) not in self._sums:
+            time_s, sums, single = np.zeros(0), np.zeros(0), 0.0
+            for node in sorted(self.nodes, key=lambda node: node.first_s - node.last_s):
+                if counts := node.counts(name, instance):
                     if not len(time_s):
                         time_s, sums = counts[0], np.zeros(len(counts[0]))
-                    sums += np.interp(time_s, *counts)
-                    single = np.fmax(single, series.peaks[series.instances.index(instance)])
-        # In a very large job the points are thinned, and one node's own peak may be the higher.
-        return float(max(single, (np.diff(sums) / np.diff(time_s)).max())) if len(time_s) else None
+                    sums += np.interp(time_s, counts[0], counts[1])
+                    single = max(single, counts[2])
+            self._sums[name, instance] = (time_s, sums, single) if len(time_s) else None
+        return self._sums[name, instance]
 
     def lines(self, name: str) -> Array:
         """nodes x bins: each node's line, NaN where it has none."""

@@ -24,7 +24,7 @@ _KEPT = frozenset(
 )
 
 _HINTS = (
-    *("token", "pass", "secret", "key", "credential", "auth", "://", "bearer", "sig=", "--user"),
+    *("token", "pass", "secret", "key", "credential", "auth", "://", "bearer", "sig=", "-u"),
     *("hf_", "ghp_", "github_pat_", "glpat-", "sk-", "akia", "xox"),
 )
 _NAME = (
@@ -38,7 +38,7 @@ _PATTERNS = (  # the first group stays
     r"(://[^/\s:@]{0,256}:)[^/\s]{1,512}(?=@)",
     r"(://)[\w-]{20,512}(?=@)",
     r"(?i)(\bbearer\s+|authorization:\s*(?:basic|token)\s+)[\w.~+/=-]+",
-    r"((?<!\S)--user[= ][^\s:]{1,256}:)\S+",
+    r"((?<!\S)(?:--user[= ]|-u )[^\s:]{1,256}:)\S+",
     r"(?<![\w-])(hf_|ghp_|github_pat_|glpat-|sk-|AKIA|xox[bp]-)[\w-]{16,}",
 )
 
@@ -49,6 +49,8 @@ def _masked(argument: str, previous: str) -> str:
         return argument
     if re.fullmatch(rf"(?i)--?[\w.-]{{0,40}}?{_NAME}", previous) and not argument.startswith("--"):
         return _MASK
+    if previous in ("-u", "--user") and (login := re.match(r"[\w.@-]+:(?!\d+$)", argument)):
+        return login[0] + _MASK
     if whole := re.match(rf"(?i)[\w.-]{{0,60}}?{_NAME}=", argument):
         is_script = not argument.startswith("-") and previous == "-c"
         if not is_script:

@@ -260,15 +260,17 @@ class Digest:
         series = self.series(name)
         return known(series.peak) if series else None
 
-    def counts(self, name: str, instance: str) -> tuple[Array, Array] | None:
-        """For a metric declared with `bursts`: times, and the increase until each."""
+    def counts(self, name: str, instance: str) -> tuple[Array, Array, float] | None:
+        """For a metric declared with `bursts`: times, the increase until each, and the top rate."""
         series = self.series(name)
         if not series or name not in self._bursts or instance not in series.instances:
             return None
         times, *by_instance = self._bursts[name]
-        columns = self._burst_times[times], by_instance[series.instances.index(instance)]
-        time_s, counts = (np.cumsum(_unpack_floats(column)) for column in columns)
-        return time_s, counts
+        column = series.instances.index(instance)
+        time_s, counts = (
+            _unpack_floats(c).cumsum() for c in (self._burst_times[times], by_instance[column])
+        )
+        return time_s, counts, known(series.peaks[column]) or 0.0
 
     def steps(self, name: str) -> tuple[Array, Array] | None:
         """Times, and between each two a counter's increase or a gauge's peak. For a few metrics."""

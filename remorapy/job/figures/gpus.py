@@ -1,12 +1,13 @@
 """The job's GPUs, each and together. Activities are means over the job."""
 
+import math
 from collections import Counter
 from typing import Any
 
 from remorapy.collect.gpu_flops import PRECISIONS
 from remorapy.collect.gpu_source import Values
 from remorapy.job.model import Job, sum_known
-from remorapy.reduce.digest import Digest, known
+from remorapy.reduce.digest import Digest
 
 _ACTIVITIES = ("engine", "sm", "tensor", "dram", "hmma", "imma", "dfma", "fp16", "fp32", "fp64")
 _PROFILED = (*(f"{name}_active" for name in _ACTIVITIES), "int_active", "sm_occupancy")
@@ -22,17 +23,18 @@ class _Statistics:
     """Of one node, by the metric's name without "gpu."."""
 
     def __init__(self, node: Digest) -> None:
-        self._of: dict[tuple[str, str], list[float | None]] = {}
+        self._of: dict[str, list[Values]] = {}
         for name in node.metrics:
             if name.startswith("gpu.") and (series := node.series(name)):
-                rows = zip(series.instances, series.means, series.peaks, series.totals, strict=True)
-                for instance, *three in rows:
-                    self._of[instance, name[4:]] = [known(value) for value in three]
+                columns = (a.tolist() for a in (series.means, series.peaks, series.totals))
+                for instance, *three in zip(series.instances, *columns, strict=True):
+                    for values, value in zip(self.of(instance), three, strict=True):
+                        if not math.isnan(value):
+                            values[name[4:]] = value
 
     def of(self, instance: str) -> list[Values]:
         """The means, the peaks and the totals that are known."""
-        own = {name: three for (i, name), three in self._of.items() if i == instance}
-        return [{n: v for n, three in own.items() if (v := three[k]) is not None} for k in range(3)]
+        return self._of.get(instance) or self._of.setdefault(instance, [{}, {}, {}])
 
 
 def _whole(value: float | None) -> int | None:
