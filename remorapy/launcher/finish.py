@@ -11,7 +11,7 @@ import shlex
 import signal
 import time
 
-from remorapy.launcher.fleet import Fleet
+from remorapy.launcher.fleet import TICK_S, Fleet
 from remorapy.launcher.inherited import libc
 from remorapy.launcher.links import end_sessions
 from remorapy.messages import cause, say, show
@@ -66,10 +66,15 @@ def _relay_output(fd: int, timeout_s: float) -> bool:
     """Whether the child came to an end."""
     poll = select.poll()
     poll.register(fd, select.POLLIN)
-    while poll.poll(timeout_s * 1000):
-        if not (data := os.read(fd, 1 << 16)):
+    left_s = timeout_s
+    while left_s > 0:
+        if not poll.poll(min(left_s, TICK_S) * 1000):
+            left_s -= TICK_S
+        elif data := os.read(fd, 1 << 16):
+            show(data.decode(errors="surrogateescape").replace(_PROGRESS, ""))
+            left_s = timeout_s
+        else:
             return True
-        show(data.decode(errors="surrogateescape").replace(_PROGRESS, ""))
     return False
 
 
@@ -86,7 +91,7 @@ def _work(run: Run, ending: Ending, settings: Settings, fleet: Fleet, record: sp
         if not fleet.terminated:  # else we may be killed next, and the agents must take over
             fleet.broadcast("done")
         if run.launch == "ranks":
-            show(finish_step(run, failed=ending.exit_code != 0))
+            show(finish_step(run, failed=ending.exit_code != 0 or bool(fleet.lost)))
         else:
             show(build(run.directory, digests, aggregation, _progress))
     except Exception as error:  # noqa: BLE001 - the job's status stands, whatever went wrong here

@@ -14,6 +14,7 @@ from remorapy.launcher.links import Link, Route
 from remorapy.messages import cause, say
 from remorapy.scheduler.hosts import expand, fold
 
+TICK_S = 0.5  # time-outs are counted in these, so that a suspension doesn't use them up
 _FAN_OUT = 64  # connections being opened at once
 _NAMES_A_MESSAGE = 32  # a pipe takes a short write whole or not at all
 
@@ -174,14 +175,16 @@ class Fleet:
         progress: Callable[[], None] | None = None,
     ) -> None:
         """Until every living agent has `answered`. With `progress`, each answer renews the time."""
-        deadline_s, missing = time.monotonic() + timeout_s, len(self.nodes)
+        left_s, missing = timeout_s, len(self.nodes)
         while left := len(self.nodes.difference(self.lost, answered())):
             if progress and left < missing:
-                deadline_s, missing = time.monotonic() + timeout_s, left
+                left_s, missing = timeout_s, left
                 progress()
-            if time.monotonic() >= deadline_s:
+            if left_s <= 0:
                 return
-            self.listen(max(0.0, deadline_s - time.monotonic()))
+            began_s = time.monotonic()
+            self.listen(min(left_s, TICK_S))
+            left_s -= min(time.monotonic() - began_s, 2 * TICK_S)
 
     def dismiss(self, timeout_s: float) -> None:
         """Tell the agents that their work is done, and give them a moment to go."""

@@ -74,6 +74,10 @@ def rescue(run: Run, to_log: bool) -> None:
 
 
 def finish_step(run: Run, failed: bool) -> str:
-    """Under `srun remorapy`, the last node to end reports; or one that failed, while it can."""
-    is_due = failed or _published(run) >= run.node_count
+    """Under `srun remorapy`, the last node to end reports; or one that failed, while it can.
+
+    A node that lost its agent never publishes, so after a failure each that ends reports again.
+    """
+    has_failure = failed or os.path.exists(f"{run.directory}/{layout.SHOWN}")
+    is_due = has_failure or _published(run) >= run.node_count
     return _once(run, _report(run, _OTHERS_S)) if is_due else ""
