@@ -17,14 +17,8 @@ import pytest
 from cluster import Cluster
 from faults import trial
 
-_COLUMNS = (
-    "complete",
-    "marked incomplete",
-    "damage named",
-    "no directory yet",
-    "skipped",
-    "FAILED",
-)
+# What `remorapy report` gave; or that the fault came before there was anything to harm, or after.
+_COLUMNS = ("complete", "incomplete", "damage named", "no record", "no victim", "skipped", "FAILED")
 
 
 def _work(tasks, results, options):

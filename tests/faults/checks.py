@@ -71,7 +71,7 @@ def valid_report(directory, done, status, longest_s):
             if node["state"] == "ok":
                 times = [len(group["time_s"]) for group in file[f"nodes/{name}/samples"].values()]
                 assert max(times) == node["samples"], f"{name}.h5 has lost samples"
-    return "complete" if summary["complete"] else "marked incomplete"
+    return "complete" if summary["complete"] else "incomplete"
 
 
 def flat(sizes_bytes, slack_bytes=2 << 20):

@@ -16,9 +16,14 @@ _ENDINGS = {0: "exit 0", 3: "exit 3", -signal.SIGTERM: "kill $$", -signal.SIGKIL
 
 
 def send(processes, number):
+    """Whether any of them was alive to get it."""
+    hit = False
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
+            if process.status() != psutil.STATUS_ZOMBIE:
+                process.send_signal(number)
+                hit = True
+    return hit
 
 
 def everything():
@@ -77,7 +82,9 @@ class LocalJob:
         """While it starts, runs or has its report written, which are of very different lengths."""
         stage = self.random.choice(["start", "run", "run", "end", "end"])
         if stage == "start":
-            time.sleep(self.random.uniform(0, 0.15))
+            if self.random.random() < 0.8:
+                wait_until(self.directory.exists)
+            time.sleep(self.random.uniform(0, 0.03))
             return
         self.run_for(self.random.uniform(0, 0.4))
         if stage == "end":
@@ -113,14 +120,16 @@ class LocalJob:
         checks.nothing_stays(everything)
         if not self.directory.exists():
             assert not self.pid or "unmonitored" in self.stderr.read_text()
-            return "no directory yet"
+            return "no record"
         longest_s = time.monotonic() - self.began_s
         done = remorapy("report", self.directory)
         return checks.valid_report(self.directory, done, self.status, longest_s)
 
-    def check(self, launcher_killed=False):
-        self.check_unharmed(launcher_killed)
-        return self.check_report()
+    def kill_and_check(self, victims, number=signal.SIGKILL):
+        hit = send(victims, number)
+        self.check_unharmed(launcher_killed=self.launcher in victims)
+        outcome = self.check_report()
+        return outcome if hit else "no victim"
 
     def check_untouched(self):
         """For faults that may not even cost a line or a sample."""

@@ -97,15 +97,17 @@ class BatchJob:
 
     def check_report(self, status):
         if not (self.folder / "out").exists():
-            return "no directory yet"
+            return "no record"
         done = self.cluster.run("remorapy", "report", "out")
         longest_s = time.monotonic() - self.began_s
         return checks.valid_report(self.folder / "out", done, status, longest_s)
 
-    def check(self, launcher_killed=False):
+    def kill_and_check(self, victims, launcher_killed=False):
+        hit = send(victims, signal.SIGKILL)
         self.check_unharmed(launcher_killed)
         self.wait()
-        return self.check_report(self.status)
+        outcome = self.check_report(self.status)
+        return outcome if hit else "no victim"
 
     def check_summary_was_left(self, causes):
         """Without help from `remorapy report`."""
@@ -128,24 +130,21 @@ def slurm_kill_launcher(trial):
     job = BatchJob(trial)
     job.reach_a_random_moment()
     oldest = sorted(job.ours(str(job.status)), key=lambda p: (p.create_time(), p.pid))[:1]
-    send(oldest, signal.SIGKILL)
-    return job.check(launcher_killed=True)
+    return job.kill_and_check(oldest, launcher_killed=True)
 
 
 def slurm_kill_agent(trial):
     job = BatchJob(trial)
     job.reach_a_random_moment()
     nodes = trial.random.sample(_NODES, trial.random.choice([1, 2]))
-    send([p for p in job.ours("_agent", nodes) if not _is_srun(p)], signal.SIGKILL)
-    return job.check()
+    return job.kill_and_check([p for p in job.ours("_agent", nodes) if not _is_srun(p)])
 
 
 def slurm_kill_srun(trial):
     """Ours, which holds the agents or the ranks that aggregate."""
     job = BatchJob(trial)
     job.reach_a_random_moment()
-    send([process for process in job.ours() if _is_srun(process)][:1], signal.SIGKILL)
-    return job.check()
+    return job.kill_and_check([process for process in job.ours() if _is_srun(process)][:1])
 
 
 def slurm_kill_node(trial):
@@ -175,7 +174,8 @@ def slurm_suspend(trial):
     job.cluster.root("login", "scontrol", "resume", job.id)
     job.check_unharmed()
     assert "remorapy: " not in job.read("stderr"), job.read("stderr")
-    assert job.check() == "complete"
+    job.wait()
+    assert job.check_report(job.status) == "complete"
     return "complete"
 
 
@@ -191,8 +191,18 @@ def slurm_cancel(trial):
 
 
 def ranks_cancel(trial):
-    """The wrapper inside srun, as in the next."""
+    """The wrapper inside srun, as in the next two."""
     return _cancel(BatchJob(trial, "srun remorapy {flags}", tasks=4))
+
+
+def ranks_kill_agent(trial):
+    job = BatchJob(trial, "srun remorapy {flags}", tasks=4)
+    job.run_for(trial.random.uniform(0, 0.5))
+    ours = job.ours(str(job.status), [trial.random.choice(_NODES)])
+    agents = [p for p in ours if p.ppid() in {launcher.pid for launcher in ours}]
+    outcome = job.kill_and_check(agents)
+    assert job.read("stderr").count("REMORAPY SUMMARY") == 1, job.read("stderr")
+    return outcome
 
 
 def ranks_out_of_memory(trial):
@@ -214,5 +224,6 @@ KINDS = {
     slurm_suspend: 3,
     slurm_cancel: 6,
     ranks_cancel: 6,
+    ranks_kill_agent: 4,
     ranks_out_of_memory: 4,
 }

@@ -28,30 +28,27 @@ cli.main()
 def kill_launcher(trial):
     job = LocalJob(trial)
     job.reach_a_random_moment()
-    send([job.launcher], signal.SIGKILL)
-    return job.check(launcher_killed=True)
+    return job.kill_and_check([job.launcher])
 
 
 def kill_agent(trial):
     job = LocalJob(trial)
     job.reach_a_random_moment()
-    send(job.agents(), trial.random.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
-    return job.check()
+    number = trial.random.choice([signal.SIGKILL] * 3 + [signal.SIGTERM])
+    return job.kill_and_check(job.agents(), number)
 
 
 def kill_helpers(trial):
     """Any of the agent, the signal witnesses and the writer of the report."""
     job = LocalJob(trial)
     job.reach_a_random_moment()
-    send([process for process in job.ours() if trial.random.random() < 0.7], signal.SIGKILL)
-    return job.check()
+    return job.kill_and_check([process for process in job.ours() if trial.random.random() < 0.7])
 
 
 def kill_all_of_ours(trial):
     job = LocalJob(trial)
     job.reach_a_random_moment()
-    send([*job.ours(), job.launcher], signal.SIGKILL)
-    return job.check(launcher_killed=True)
+    return job.kill_and_check([*job.ours(), job.launcher])
 
 
 def fill_disk(trial):
@@ -212,7 +209,7 @@ def many_at_once(trial):
         outcomes.add(Output(directory).summary["complete"])
     assert len({job.directory for job in jobs}) == len(jobs)
     outcome = jobs[0].check_report()
-    return outcome if all(outcomes) else "marked incomplete"
+    return outcome if all(outcomes) else "incomplete"
 
 
 def a_week(trial):
