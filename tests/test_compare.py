@@ -71,7 +71,7 @@ def test_a_run_that_did_not_finish_is_not_called_faster(ending):
 
 def test_any_number_of_runs_fit_the_screen():
     for index in range(6):
-        job(f"run{index}", 100 * (index + 1), 15)
+        job(f"run{index}", 100 * (index + 1), 15, io_read_calls=1000**index / 100)
     result = remorapy("compare", *(f"run{index}" for index in range(6)), "--no-html")
 
     assert "F took 6.0 times as long as A." in result.stdout

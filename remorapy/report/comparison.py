@@ -62,6 +62,14 @@ def compared(letter: str, job: Job) -> Compared:
     return Compared(letter, name, shlex.join(summary["command"]), outcome, job, summary)
 
 
+def _count(value: float) -> str:
+    """In at most seven characters."""
+    for least, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M")):
+        if value >= least:
+            return f"{units.number(value / least)} {suffix}"
+    return grouped(value)
+
+
 def _joules(value: float) -> str:
     return quantity(value, "J")
 
@@ -85,14 +93,14 @@ def _figures(run: Compared, phases: set[str]) -> Iterator[Figure]:
     yield Figure("Peak memory per node", s["memory_peak_bytes"], size, -1, memory)
     yield Figure("Read from storage", s["read_bytes"], size, 0, io)
     yield Figure("Written to storage", s["write_bytes"], size, 0, io)
-    yield Figure("Read calls", job.total("io.read_calls"), grouped, -1, io)
-    yield Figure("Write calls", job.total("io.write_calls"), grouped, -1, io)
+    yield Figure("Read calls", job.total("io.read_calls"), _count, -1, io)
+    yield Figure("Write calls", job.total("io.write_calls"), _count, -1, io)
 
     filesystems = (s.get("filesystems") or {}).values()
     fabric, gpus = s.get("fabric") or {}, s.get("gpus_together") or {}
     shared = NODE_WIDE if run.is_shared else EXACT
     metadata = sum_known(found.get("metadata_ops") for found in filesystems)
-    yield Figure("Metadata requests", metadata, grouped, -1, shared)
+    yield Figure("Metadata requests", metadata, _count, -1, shared)
     yield Figure("Sent over the fabric", fabric.get("sent_bytes"), size, 0, shared)
     yield Figure("Sent over Ethernet", job.total("ethernet.sent"), size, 0, shared)
     if energy := s.get("energy"):  # only what covers the same parts can be compared
@@ -124,9 +132,9 @@ def _change(before: float, after: float, is_share: bool) -> tuple[str, float]:
         return "new", 1.0
     share = after / before - 1
     if share >= 1:
-        return f"x{grouped(after / before)}", share
+        return f"x{_count(after / before)}", share
     if after and share < -0.99:
-        return f"1/{grouped(before / after)}", share
+        return f"1/{_count(before / after)}", share
     return f"{share:+.0%}" if abs(share) >= 0.005 else "same", share
 
 
@@ -150,7 +158,7 @@ def table(runs: list[Compared]) -> dict[str, list[Cell]]:
     figures = [{figure.label: figure for figure in _figures(run, phases)} for run in runs]
     labels = dict.fromkeys(label for own in figures for label in own)
     rows = {}
-    for label in labels:
+    for label in sorted(labels, key=lambda label: label.startswith("Phase ")):
         first, *others = found = [own.get(label) for own in figures]
         if any(figure and figure.value for figure in found):
             rows[label] = [_cell(first, None, judged=False)] + [
