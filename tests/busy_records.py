@@ -56,7 +56,7 @@ def _varied(random, digest, name, facts):
         *rest, bins = spool.unpack(packed)
         bins = _unpack_floats(bins).reshape(3, -1)
         bins = bins * random.uniform(0.9, 1, bins.shape[1])
-        content["series"][metric] = spool.pack([*rest, _pack_floats(bins)])
+        content["series"][metric] = spool.pack([*rest, _pack_floats(bins, False)])
     return seal(content)
 
 

@@ -25,7 +25,7 @@ function unpack(packed) {
 
 async function loadPlotly() {
   const pieces = document.getElementById("plotly").textContent.trim().split(" ");
-  const script = document.createElement("script");
-  script.textContent = await new Blob(await Promise.all(pieces.map(inflate))).text();
-  document.head.append(script);
+  const source = new Blob(await Promise.all(pieces.map(inflate)), {type: "text/javascript;charset=utf-8"});
+  const src = URL.createObjectURL(source);  // the browser then parses it on another thread
+  await new Promise((onload, onerror) => document.head.append(make("script", {src, onload, onerror})));
 }
