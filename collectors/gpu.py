@@ -177,12 +177,13 @@ class Gpu(Collector):
     def read(self) -> Readings:
         claims = self._claims.update()
         rows = self._source.read([claim.card for claim in claims])
-        self.host.note(gpus=[claim.facts() for claim in claims])
         readings: Readings = {}
         for claim, values in zip(claims, rows, strict=True):
+            claim.note_memory(values["memory_used"])
             values["memory_job"] = claim.memory_bytes
             for name, value in values.items():
                 readings[f"gpu.{name}:{claim.card.instance}"] = value
+        self.host.note(gpus=[claim.facts() for claim in claims])
         return readings
 
     def close(self) -> None:

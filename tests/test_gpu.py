@@ -11,10 +11,12 @@ import gpus
 import numpy as np
 import psutil
 import pytest
+import records
 from gpus import A100, H100, Node, card, on_gpu, uuid
-from running import REMORAPY, python, remorapy, wait_until
+from running import REMORAPY, Output, python, remorapy, wait_until
 
 from remorapy.collect import gpu_allocation, gpu_flops
+from remorapy.record.run import Request
 
 LOADS = [name for name in H100 if name != "card"]
 GIB = 1 << 30
@@ -121,12 +123,19 @@ def test_without_a_list_a_gpu_that_others_use_is_left_out(library):
 
 def test_pids_of_a_containers_host_leave_the_memory_known(library):
     nobody = 1 << 23  # above any pid_max
-    node = Node(library, [card("fp16", pids=nobody), card("fp32")])
-    result = node.run(f"samples 1; {on_gpu(1, nobody + 1)}; samples 3")
+    node = Node(library, [card("fp16", pids=nobody), card(memory_used=GIB)])  # a desktop's
+    allocate = f'echo "1 memory_used {3 * GIB}" >> "$FAKE_NVML"'
+    result = node.run(f"samples 2; {on_gpu(1, nobody + 1)}; {allocate}; samples 3")
 
     (gpu,) = result.summary["gpus"]
     assert (gpu["instance"], gpu["shared"]) == ("1", False)
-    assert gpu["memory_peak_bytes"] == max(H100["fp32"]["memory_used"])
+    assert gpu["memory_peak_bytes"] == 2 * GIB
+
+
+def test_an_index_among_different_models_counts_only_in_pci_order(library):
+    node = Node(library, [card(**A100, pids=os.getpid()), card()])
+    assert instances(node.run(CUDA_VISIBLE_DEVICES="0")) == ["1"]
+    assert instances(node.run(CUDA_VISIBLE_DEVICES="0", CUDA_DEVICE_ORDER="PCI_BUS_ID")) == ["0"]
 
 
 def test_a_device_cgroup_beats_indices_that_count_hidden_gpus(library):
@@ -300,6 +309,26 @@ def test_dmon_does_not_outlive_a_killed_agent(library):
         dmon.suspend()  # so that it is not a broken pipe that ends it
         dmon.parent().kill()
         wait_until(lambda: has_ended(pid))
+
+
+def test_many_gpus_take_no_more_lines_and_sums_cover_them_all():
+    nodes, time_s = [f"g{n:03}" for n in range(40)], records.sample_times(20)
+    run = records.write_run("out", nodes, 20, request=Request("slurm", "7", gpus=160))
+    about = {"name": "NVIDIA H100", "peak_flops": {"fp32_active": 50e12}}
+    facts = {"gpus": [about | {"instance": str(n), "uuid": uuid(n)} for n in range(4)]}
+    each = {"util": 0.9, "sm_active": 0.8, "fp32_active": 0.5, "flops": 25e12}
+    values = {f"gpu.{name}:{n}": value * (n < 3) for name, value in each.items() for n in range(4)}
+    for name in nodes[1:]:
+        records.write_node(run, name, time_s, values, facts)
+    remorapy("report", "out")
+
+    lines = [line for line in Output("out").text.splitlines() if line.startswith(" GPU")]
+    assert [line.partition(" : ")[2] for line in lines] == [
+        "156 x NVIDIA H100, 39 idle",
+        "68% (0% to 90%), SMs 60%",
+        "2925 TFLOP/s as FP32, 38% of peak",
+        "4 of 160 allocated, on g000",
+    ]
 
 
 def test_tensor_work_of_unknown_kind_gives_no_rate():

@@ -30,12 +30,21 @@ def listed(cards: Sequence[Card], value: str) -> list[Card]:
     return [card for card in cards if card in found]
 
 
+def _is_ambiguous(host: Host, source: Source, value: str) -> bool:
+    """Among different models CUDA counts the fastest first, by a guess that it keeps to itself."""
+    by_cuda = source.variables[0] == "CUDA_VISIBLE_DEVICES" and value.strip()[:1].isdecimal()
+    mixed = len({card.facts["name"] for card in source.cards}) > 1
+    return by_cuda and mixed and host.variable("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+
+
 def _allocated(host: Host, source: Source) -> Sequence[Card] | None:
     """None if nothing says which GPUs the job was given."""
     request = host.run.request
     value = next((v for v in map(host.variable, source.variables) if v is not None), None)
     if request.scheduler and source.confined and "MIG-" not in (value or ""):
         return source.cards  # the variable may count GPUs that the device cgroup hides
+    if value and not request.scheduler and _is_ambiguous(host, source, value):
+        return None
     if value is not None:
         return listed(source.cards, value)
     return [] if request.scheduler == "slurm" and not request.whole_nodes else None
@@ -55,6 +64,7 @@ class Claim:
     def __init__(self, card: Card, allocated: bool, presumed: bool) -> None:
         self.card = card
         self.memory_bytes = math.nan  # of the job's processes
+        self._before_bytes: float | None = None
         self._allocated = allocated
         self._presumed = presumed  # the job's, until somebody else is seen on it
         self._used = self._shared = False
@@ -84,6 +94,11 @@ class Claim:
         self._used |= bool(self._own) or (bool(nameless) and self._presumed and not others)
         self.memory_bytes = math.nan if nameless else sum(memory[pid] for pid in self._own)
 
+    def note_memory(self, used_bytes: float) -> None:
+        """What was on a GPU that the job was not given, such as a desktop, is not the job's."""
+        if self._before_bytes is None and not math.isnan(used_bytes):
+            self._before_bytes = 0.0 if self._allocated or self._used else used_bytes
+
     @property
     def holds(self) -> bool:
         taken = self._shared or bool(self._others)
@@ -91,8 +106,13 @@ class Claim:
 
     def facts(self) -> dict[str, Any]:
         card = self.card
-        ties = {"allocated": self._allocated, "shared": self._shared}
-        return {"instance": card.instance, "uuid": card.uuid} | ties | card.facts
+        return card.facts | {
+            "instance": card.instance,
+            "uuid": card.uuid,
+            "allocated": self._allocated,
+            "shared": self._shared,
+            "memory_before_bytes": self._before_bytes,
+        }
 
 
 class Claims:

@@ -51,8 +51,10 @@ class NvmlCard:
         name = _ask(pynvml.nvmlDeviceGetName, self._own) or "NVIDIA GPU"
         self.capability = _ask(pynvml.nvmlDeviceGetCudaComputeCapability, gpu) or (0, 0)
         if mig:
-            attributes = _ask(pynvml.nvmlDeviceGetAttributes, mig)
-            size = {"sms": attributes.multiprocessorCount if attributes else 0}
+            parts = _ask(pynvml.nvmlDeviceGetAttributes, mig)
+            # Activity is counted for the GPU instance, but the SMs are a compute instance's.
+            whole = parts and parts.gpuInstanceSliceCount == parts.computeInstanceSliceCount
+            size = {"sms": parts.multiprocessorCount if whole else 0}
         else:
             size = {"cores": _ask(pynvml.nvmlDeviceGetNumGpuCores, gpu) or 0}
         self._widths = gpu_flops.per_cycle(name, self.capability, **size)

@@ -1,7 +1,7 @@
 """The job's GPUs, each and together. Activities are means over the job."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from remorapy.collect.gpu_flops import PRECISIONS
@@ -18,23 +18,33 @@ _LEAST_EXPLAINED = 0.9  # of the profiled time, for a FLOP rate
 _LEAST_FLOPS = 1e10  # below this, no precision stands out from stray instructions
 _IDLE_UTIL = 0.005
 
+_PEAKS = ("util", "memory_job", "memory_used", "temperature")
+_COUNTS = ("energy", "ecc_errors", "ecc_corrected", "xid_errors")
+_BASIC = ("util", "power", "throttled", "power_capped")
+_RATES = ("flops", "memory_bandwidth", "pcie_sent", "pcie_received", "nvlink_sent", "nvlink_received")
+_USED = {*_PROFILED, *_PEAKS, *_COUNTS, *_BASIC, *_RATES, "util_unprofiled"}
 
-class _Statistics:
-    """Of one node, by the metric's name without "gpu."."""
+_Statistics = tuple[Values, Values, Values]  # means, peaks and totals: those that are known
 
-    def __init__(self, node: Digest) -> None:
-        self._of: dict[str, list[Values]] = {}
-        for name in node.metrics:
-            if name.startswith("gpu.") and (series := node.series(name)):
-                columns = (a.tolist() for a in (series.means, series.peaks, series.totals))
-                for instance, *three in zip(series.instances, *columns, strict=True):
-                    for values, value in zip(self.of(instance), three, strict=True):
-                        if not math.isnan(value):
-                            values[name[4:]] = value
 
-    def of(self, instance: str) -> list[Values]:
-        """The means, the peaks and the totals that are known."""
-        return self._of.get(instance) or self._of.setdefault(instance, [{}, {}, {}])
+def _statistics(node: Digest) -> dict[str, _Statistics]:
+    found: dict[str, _Statistics] = defaultdict(lambda: ({}, {}, {}))
+    for name in _USED:
+        if series := node.series(f"gpu.{name}"):
+            for kind, values in enumerate((series.means, series.peaks, series.totals)):
+                for instance, value in zip(series.instances, values.tolist(), strict=True):
+                    if not math.isnan(value):
+                        found[instance][kind][name] = value
+    return found
+
+
+def _memory_peak_bytes(facts: dict[str, Any], peaks: Values) -> float | None:
+    """In containers the driver hides or renumbers PIDs. Then only the GPU's total tells."""
+    if own_bytes := peaks.get("memory_job"):
+        return own_bytes
+    if facts.get("shared") or "memory_used" not in peaks:
+        return None
+    return peaks["memory_used"] - (facts.get("memory_before_bytes") or 0)
 
 
 def _whole(value: float | None) -> int | None:
@@ -62,19 +72,14 @@ def _flops(peak_flops: Values, means: Values, totals: Values) -> dict[str, Any]:
 
 
 def _gpu(node: str, facts: dict[str, Any], statistics: _Statistics) -> dict[str, Any]:
-    means, peaks, totals = statistics.of(facts["instance"])
+    means, peaks, totals = statistics
     missing = facts.get("missing")
     most_unprofiled = _MOST_UNPROFILED * means.get("util", 0.0) + _UNPROFILED_SLACK
     if means.get("util_unprofiled", 0.0) > most_unprofiled or "sm_active" not in means:
         missing = missing or "the GPU's work was too brief to measure them"
-        kept = ("util", "memory_util", "power", "throttled", "power_capped")
-        means = {name: means[name] for name in kept if name in means}
+        means = {name: means[name] for name in _BASIC if name in means}
     else:
         missing = None
-    # Without the job's PIDs, all that is on the GPU is the job's unless others were seen there.
-    own_bytes = peaks.get("memory_job")
-    if not own_bytes and not facts.get("shared"):
-        own_bytes = peaks.get("memory_used", own_bytes)
     copied = ("name", "has_tf32", "allocated", "shared", "memory_total_bytes")
     return (
         {"node": node, "uuid": facts["uuid"], "instance": facts["instance"]}
@@ -84,7 +89,7 @@ def _gpu(node: str, facts: dict[str, Any], statistics: _Statistics) -> dict[str,
         | _flops(facts.get("peak_flops", {}), means, totals)
         | {
             "missing": missing,
-            "memory_peak_bytes": _whole(own_bytes),
+            "memory_peak_bytes": _whole(_memory_peak_bytes(facts, peaks)),
             "memory_bytes_per_s": means.get("memory_bandwidth"),
             "pcie_bytes_per_s": sum_known(map(means.get, ("pcie_sent", "pcie_received"))),
             "nvlink_bytes_per_s": sum_known(map(means.get, ("nvlink_sent", "nvlink_received"))),
@@ -136,8 +141,8 @@ def figures(job: Job) -> dict[str, Any]:
     gpus = []
     for node in job.nodes:
         if found := node.fact("gpus"):
-            statistics = _Statistics(node)
-            gpus += [_gpu(node.name, facts, statistics) for facts in found]
+            statistics = _statistics(node)
+            gpus += [_gpu(node.name, facts, statistics[facts["instance"]]) for facts in found]
     return {
         "gpus": gpus,
         "gpus_together": _together(gpus) if gpus else None,
