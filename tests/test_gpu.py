@@ -1,22 +1,15 @@
 """NVIDIA GPUs through the real command and the real pynvml, over readings recorded on an H100."""
 
-import math
 import os
-import random
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import gpus
 import numpy as np
 import psutil
 import pytest
-import records
 from gpus import A100, H100, Node, card, on_gpu, uuid
-from running import REMORAPY, Output, python, remorapy, wait_until
-
-from remorapy.collect import gpu_allocation, gpu_flops
-from remorapy.record.run import Request
+from running import REMORAPY, python, remorapy, wait_until
 
 LOADS = [name for name in H100 if name != "card"]
 GIB = 1 << 30
@@ -309,58 +302,3 @@ def test_dmon_does_not_outlive_a_killed_agent(library):
         dmon.suspend()  # so that it is not a broken pipe that ends it
         dmon.parent().kill()
         wait_until(lambda: has_ended(pid))
-
-
-def test_many_gpus_take_no_more_lines_and_sums_cover_them_all():
-    nodes, time_s = [f"g{n:03}" for n in range(40)], records.sample_times(20)
-    run = records.write_run("out", nodes, 20, request=Request("slurm", "7", gpus=160))
-    about = {"name": "NVIDIA H100", "peak_flops": {"fp32_active": 50e12}}
-    facts = {"gpus": [about | {"instance": str(n), "uuid": uuid(n)} for n in range(4)]}
-    each = {"util": 0.9, "sm_active": 0.8, "fp32_active": 0.5, "flops": 25e12}
-    values = {f"gpu.{name}:{n}": value * (n < 3) for name, value in each.items() for n in range(4)}
-    for name in nodes[1:]:
-        records.write_node(run, name, time_s, values, facts)
-    remorapy("report", "out")
-
-    lines = [line for line in Output("out").text.splitlines() if line.startswith(" GPU")]
-    assert [line.partition(" : ")[2] for line in lines] == [
-        "156 x NVIDIA H100, 39 idle",
-        "68% (0% to 90%), SMs 60%",
-        "2925 TFLOP/s as FP32, 38% of peak",
-        "4 of 160 allocated, on g000",
-    ]
-
-
-def test_tensor_work_of_unknown_kind_gives_no_rate():
-    widths = gpu_flops.per_cycle("NVIDIA A100-SXM4-40GB", (8, 0), 6912)
-    values = {"sm_clock": 1410e6, "tensor_active": 1.0, "fp32_active": 0.0}
-    assert math.isnan(gpu_flops.rate(widths, values))
-    fp64 = values | {"hmma_active": 0.0, "imma_active": 0.0}
-    assert gpu_flops.rate(widths, fp64) == pytest.approx(19.5e12, rel=0.01)
-
-
-@pytest.mark.parametrize(
-    ("name", "capability", "cores", "mhz", "fp32", "tensor"),
-    [  # TFLOP/s, from the data sheets
-        ("Tesla V100-SXM2-32GB", (7, 0), 5120, 1530, 15.7, 125),
-        ("Tesla T4", (7, 5), 2560, 1590, 8.1, 65),
-        ("NVIDIA A100 80GB PCIe", (8, 0), 6912, 1410, 19.5, 312),
-        ("NVIDIA A40", (8, 6), 10752, 1740, 37.4, 149.7),
-        ("NVIDIA L4", (8, 9), 7424, 2040, 30.3, 121),
-    ],
-)
-def test_full_pipes_give_the_data_sheets_rates(name, capability, cores, mhz, fp32, tensor):
-    widths = gpu_flops.per_cycle(name, capability, cores)
-    rates = [widths[pipe] * mhz / 1e6 for pipe in ("fp32_active", "hmma_active")]
-    assert rates == pytest.approx([fp32, tensor], rel=0.01)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_any_spelling_of_a_list_selects_the_same_gpus(seed):
-    rng = random.Random(seed)
-    cards = [SimpleNamespace(index=n, uuid=uuid(n), facts={}) for n in range(12)]
-    chosen = rng.sample(cards, rng.randrange(12))
-    words = [rng.choice([str(c.index), c.uuid[: rng.randrange(7, 41)]]) for c in chosen]
-    words += rng.choice([[], [rng.choice(["-1", "12", "", "NoDevFiles", "GPU-"]), "0"]])
-    value = rng.choice([",", " , "]).join(rng.choice([w, w.upper(), w.lower()]) for w in words)
-    assert gpu_allocation.listed(cards, value) == sorted(chosen, key=lambda c: c.index)

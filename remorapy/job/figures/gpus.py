@@ -21,7 +21,14 @@ _IDLE_UTIL = 0.005
 _PEAKS = ("util", "memory_job", "memory_used", "temperature")
 _COUNTS = ("energy", "ecc_errors", "ecc_corrected", "xid_errors")
 _BASIC = ("util", "power", "throttled", "power_capped")
-_RATES = ("flops", "memory_bandwidth", "pcie_sent", "pcie_received", "nvlink_sent", "nvlink_received")
+_RATES = (
+    "flops",
+    "memory_bandwidth",
+    "pcie_sent",
+    "pcie_received",
+    "nvlink_sent",
+    "nvlink_received",
+)
 _USED = {*_PROFILED, *_PEAKS, *_COUNTS, *_BASIC, *_RATES, "util_unprofiled"}
 
 _Statistics = tuple[Values, Values, Values]  # means, peaks and totals: those that are known
