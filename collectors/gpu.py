@@ -79,7 +79,7 @@ _BASIC = (
     _counter("ecc_errors", "count", "Uncorrected GPU memory errors", "311 DEV_ECC_DBE_VOL_TOTAL"),
     _counter("xid_errors", "count", "GPU Xid errors", "230 DEV_XID_ERRORS"),
 )
-PROFILING = (
+_PROFILING = (
     _gauge("engine_active", "ratio", "GPU engine activity", "1001 PROF_GR_ENGINE_ACTIVE"),
     _gauge(
         "sm_active",
@@ -150,10 +150,12 @@ _DERIVED = (
     _gauge("memory_bandwidth", "B/s", "GPU memory bandwidth"),
     _gauge("util_unprofiled", "ratio", "GPU utilization while SM activity was unknown"),
 )
+_METRICS = _BASIC + _PROFILING + _DERIVED
+_NAMES = [metric.name.removeprefix("gpu.") for metric in _METRICS]
 
 
 class Gpu(Collector):
-    metrics = _BASIC + PROFILING + _DERIVED
+    metrics = _METRICS
     own_thread = True
     every_s = 0.25  # the driver's counters move no faster
 
@@ -163,7 +165,7 @@ class Gpu(Collector):
             _let_the_job_start(host)
             from remorapy.collect.gpu_nvml import Nvml
 
-            self._source: Source = Nvml(host, {m.dcgm_id: m.name[4:] for m in PROFILING})
+            self._source: Source = Nvml(host, {m.dcgm_id: m.name[4:] for m in _PROFILING})
         elif devices := _amd_devices(host):
             from remorapy.collect.gpu_amd import Amdgpu
 
@@ -181,8 +183,8 @@ class Gpu(Collector):
         for claim, values in zip(claims, rows, strict=True):
             claim.note_memory(values["memory_used"])
             values["memory_job"] = claim.memory_bytes
-            for name, value in values.items():
-                readings[f"gpu.{name}:{claim.card.instance}"] = value
+            for name in filter(values.__contains__, _NAMES):  # the charts follow this order
+                readings[f"gpu.{name}:{claim.card.instance}"] = values[name]
         self.host.note(gpus=[claim.facts() for claim in claims])
         return readings
 
