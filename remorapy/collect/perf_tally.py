@@ -1,0 +1,73 @@
+"""The sums of perf's samples by function, of a bounded size."""
+
+import collections
+import os
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from remorapy.collect.perf_program import CLOCK, Groups
+
+FIELDS = "period,event,ip,sym,dso"  # perf names a function only along with its address
+_SAMPLE = re.compile(rb"^ *(\d+) +(\w+): +[0-9a-f]+ (.*?) \(([/\[].*)\)$", re.M)
+_UNKNOWN = b"[unknown]"
+_MOST_KEPT = 8000
+_MOST_FUNCTIONS = 100
+_MOST_LIBRARIES = 40
+_NAME_LENGTH = 200
+
+Key = tuple[str | None, str | None]  # a function and its library; None is any or several
+Sums = dict[Key, collections.Counter[str]]
+
+
+def _text(raw: bytes) -> str:
+    text = raw.decode(errors="backslashreplace")
+    return text if len(text) <= _NAME_LENGTH else f"{text[:150]}...{text[-47:]}"
+
+
+def _folded(sums: Sums, functions: int, libraries: int) -> Sums:
+    """The hottest functions; the rest by library; and at last the rest of all."""
+    kept: Sums = collections.defaultdict(collections.Counter)
+    rests: set[str | None] = set()
+    for place, key in enumerate(sorted(sums, key=lambda key: -sums[key][CLOCK])):
+        if place >= functions and len(rests) < libraries:
+            rests.add(key[1])
+        into = key if place < functions else (None, key[1] if key[1] in rests else None)
+        kept[into].update(sums[key])
+    return kept
+
+
+class Tally:
+    def __init__(self, groups: Groups, rate_hz: int, is_readable: Callable[[bytes], bool]) -> None:
+        self.unmapped = 0  # samples in code of which perf missed the mapping
+        self._groups = [list(group.values()) for group in groups]
+        self._rate_hz = rate_hz
+        self._is_readable = is_readable
+        self._sums: Sums = collections.defaultdict(collections.Counter)
+        self._lock = threading.Lock()
+
+    def add(self, lines: bytes) -> None:
+        samples = collections.Counter(_SAMPLE.findall(lines))
+        readable = {path: self._is_readable(path) for path in {sample[3] for sample in samples}}
+        with self._lock:
+            for (period, event, symbol, path), count in samples.items():
+                self.unmapped += count * (path == _UNKNOWN)
+                name = _text(symbol) if symbol != _UNKNOWN and readable[path] else "(unnamed)"
+                file = os.path.basename(path.removesuffix(b" (deleted)"))
+                library = "[jit]" if path.startswith(b"/tmp/perf-") else _text(file)
+                self._sums[name, library][event.decode()] += count * int(period)
+            if len(self._sums) > _MOST_KEPT:
+                self._sums = _folded(self._sums, _MOST_KEPT // 2, _MOST_KEPT // 8)
+
+    def table(self) -> dict[str, Any]:
+        """The fact "profile". In each of `groups`, the first event is that group's instructions."""
+        events = [CLOCK, *(event for group in self._groups for event in group)]
+        with self._lock:
+            sums = _folded(self._sums, _MOST_FUNCTIONS, _MOST_LIBRARIES)
+        return {
+            "columns": ["name", "library", *events],
+            "rows": [[*key, *(counts[event] for event in events)] for key, counts in sums.items()],
+            "groups": self._groups,
+            "rate_hz": self._rate_hz,
+        }

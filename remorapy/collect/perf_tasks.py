@@ -1,0 +1,88 @@
+"""The job's threads, found sooner than samples find them, and which of them perf has missed."""
+
+import contextlib
+import os
+import time
+
+from remorapy.collect.files import read_once
+from remorapy.collect.job import JobProcesses
+from remorapy.collect.membership import Newcomers, Role
+from remorapy.collect.process import TICK_NS, read_stat
+
+_YOUNG_S = 2.0  # a process may not yet have the name, cgroup or environment that make it the job's
+_BUSY_TICKS = 2
+
+Task = tuple[int, int]  # process and thread
+
+
+class Tasks:
+    def __init__(self, job: JobProcesses) -> None:
+        self.all: set[Task] = set()
+        self.missed: set[Task] = set()
+        self._job = job
+        self._newcomers = Newcomers()
+        self._parents: dict[int, int] = {}
+        self._namespace = os.readlink("/proc/self/ns/mnt")
+        self._contained: set[int] = set()
+        self._readable: dict[bytes, bool] = {}
+
+    def look(self, inherited: bool) -> None:
+        """`inherited`: since the last look, perf has followed what its threads started."""
+        if not self._newcomers.poll():
+            return
+        self._find_processes()
+        covered = {pid for pid, thread in self.all - self.missed if pid == thread}
+        found: set[Task] = set()
+        for pid, parent in list(self._parents.items()):  # parents come first
+            try:
+                tasks = {(pid, int(thread)) for thread in os.listdir(f"/proc/{pid}/task")}
+            except OSError:
+                del self._parents[pid]
+                continue
+            found |= tasks
+            if inherited and (pid in covered or ((pid, pid) not in self.all and parent in covered)):
+                covered.add(pid)
+            else:
+                self.missed |= tasks - self.all
+            with contextlib.suppress(OSError):
+                if os.readlink(f"/proc/{pid}/ns/mnt") != self._namespace:
+                    self._contained.add(pid)
+        self.all = found
+        self.missed &= found
+
+    def _find_processes(self) -> None:
+        young_ticks = (time.clock_gettime(time.CLOCK_BOOTTIME) - _YOUNG_S) * 1e9 / TICK_NS
+        for pid in self._job.pids() - self._parents.keys():
+            if stat := read_stat(pid):
+                self._parents[pid] = stat.parent
+        for stat in self._newcomers.take(self._parents):
+            if self._job.membership.role(stat, self._parents)[0] is Role.JOB:
+                self._parents[stat.pid] = stat.parent
+            elif stat.started_ticks > young_ticks:
+                self._newcomers.look_again(stat.pid)
+
+    def attachable(self) -> set[int]:
+        """Not zombies, and not setuid programs, for which perf would refuse all."""
+        return {pid for pid in self._parents if os.path.exists(f"/proc/{pid}/exe")}
+
+    def is_work_missed(self) -> bool:
+        """Threads that only sleep, as MPI's helpers do, are not worth attaching for."""
+        for pid, thread in self.missed:
+            fields = (read_once(f"/proc/{pid}/task/{thread}/stat") or b"").rpartition(b")")[2]
+            ticks = sum(map(int, fields.split()[11:15]))  # its own, and of reaped children
+            if ticks >= _BUSY_TICKS and os.path.exists(f"/proc/{pid}/exe"):
+                return True
+        return False
+
+    def is_readable(self, path: bytes) -> bool:
+        """In a container, perf would take names from this node's other file of the same path."""
+        if not self._contained or not path.startswith(b"/"):
+            return True
+        if path not in self._readable:
+            same = False
+            for pid in self._contained & self._parents.keys():
+                with contextlib.suppress(OSError):
+                    same = os.path.samefile(b"/proc/%d/root%s" % (pid, path), path)
+                    break
+            self._readable[path] = same
+        return self._readable[path]
