@@ -19,9 +19,11 @@ def _subcommands() -> list[str]:
     return sorted(f[:-3] for f in os.listdir(_COMMANDS) if f.endswith(".py") and f[:2] != "__")
 
 
-def _run_subcommand(name: str, arguments: list[str]) -> NoReturn:
+def _run_subcommand(name: str, arguments: list[str], inherited: Inherited) -> NoReturn:
     try:
-        status = importlib.import_module(f"remorapy.commands.{name}").main(arguments)
+        module = importlib.import_module(f"remorapy.commands.{name}")
+        handover = [inherited] if getattr(module, "STARTS_JOBS", False) else []
+        status = module.main(arguments, *handover)
         sys.stdout.flush()
     except BrokenPipeError:  # `remorapy export ... | head`
         os._exit(128 + signal.SIGPIPE)
@@ -41,7 +43,7 @@ def main() -> NoReturn:
     command = sys.argv[1:]
     flags: dict[str, Any] = {}
     if command and command[0] in _subcommands():
-        _run_subcommand(command[0], command[1:])
+        _run_subcommand(command[0], command[1:], inherited)
     if not command or command[0].startswith("-"):
         from remorapy.options import parse
 
