@@ -79,17 +79,17 @@ def spawn(
     return Link(pid, to_agents, from_agents, nodes)
 
 
-def end_sessions(pids: list[int], first_signal: int) -> None:
+def end_sessions(pids: list[int], *signals: int) -> None:
     """End links that have not been waited for, and all that they started here.
 
     srun, or after a KILL its child, first needs a moment to cancel the step. Where a node is dead,
     it would go on trying for minutes.
     """
-    running = [pid for pid in pids if not os.waitid(os.P_PID, pid, _PEEK)]
-    for pid in running:
-        os.kill(pid, first_signal)
-    if running:
-        time.sleep(_LAST_WORDS_S)
+    for number in signals:
+        running = [pid for pid in pids if not os.waitid(os.P_PID, pid, _PEEK)]
+        for pid in running:
+            os.kill(pid, number)
+        time.sleep(_LAST_WORDS_S * bool(running))
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(pid, signal.SIGKILL)

@@ -50,7 +50,7 @@ def _converse(
                 progress()
     else:
         failure = "it hangs"
-        end_sessions([link.pid], signal.SIGTERM)  # srun and mpiexec then end their ranks
+        end_sessions([link.pid], signal.SIGTERM, signal.SIGKILL)  # on TERM, it ends its ranks
     if "finished" not in heard:
         raise _Failed(failure)
     return heard
