@@ -8,6 +8,7 @@ import argparse
 import multiprocessing
 import random
 import shlex
+import signal
 import sys
 import time
 import traceback
@@ -76,10 +77,12 @@ def main():
     weights = [trial.WEIGHTS[name] for name in options.kinds]
     drawn = random.Random(options.seed).choices(options.kinds, weights, k=options.trials)
     names = [*options.kinds, *drawn][: options.trials]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # the workers take their clusters down
     context = multiprocessing.get_context("fork")
     tasks, results = context.Queue(), context.SimpleQueue()
     for _ in range(options.jobs):
-        context.Process(target=_work, args=(tasks, results, options)).start()
+        context.Process(target=_work, args=(tasks, results, options), daemon=True).start()
+    tasks.cancel_join_thread()
     for number, name in enumerate(names):
         tasks.put((name, options.seed + number))
     for _ in range(options.jobs):
@@ -93,6 +96,8 @@ def main():
             seconds[row] += took_s
         again = f"\nTo repeat: --kinds {name} --seed {seed} --trials 1\n{failure}\n"
         print(again if failure else ".", end="", file=sys.stderr, flush=True)
+    for worker in multiprocessing.active_children():
+        worker.join()
     _print_counts(counts, seconds)
     return 1 if counts["all", "FAILED"] else 0
 

@@ -16,8 +16,9 @@ OUTPUTS = ("remora_summary.txt", "remora_summary.json", "remora_summary.html", "
 def living(belongs):
     """The processes of which `belongs` holds, less zombies."""
     found = []
-    for process in psutil.process_iter():
+    for pid in psutil.pids():  # process_iter would remember those of another PID namespace
         try:
+            process = psutil.Process(pid)
             if belongs(process) and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
         except (psutil.Error, OSError):
