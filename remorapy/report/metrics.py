@@ -78,7 +78,8 @@ def is_map(metric: Metric) -> bool:
 
 
 def gather(job: Job, metric: Metric) -> Gathered:
-    planes: Any = np.full((3, len(job.nodes), len(job.edges_s) - 1), np.nan, np.float32)
+    shape = len(job.nodes), len(job.edges_s) - 1
+    planes: Any = (np.full(shape, np.nan, np.float32) for _ in range(3))
     low, line, high = planes
     means, peaks = np.full((2, len(job.nodes)), np.nan)
     instances, names, all_names, mapped = {}, list[str](), set(), is_map(metric)

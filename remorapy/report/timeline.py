@@ -120,10 +120,13 @@ def charts(job: Job, summary: Summary) -> list[Chart]:
     if job.elapsed_s < max((node.width_s for node in job.nodes), default=math.inf) / 2:
         return []  # a start and an end, with no sample between
     evidence = {row.get("metric") for row in summary["findings"] + summary["alerts"]}
-    gathered = sorted(metrics.charted(job, evidence), key=lambda g: metrics.order(g.metric))
-
     count, bins = len(job.nodes), len(job.edges_s) - 1
     fine, budget = count <= _FINE_NODES, min(_MOST_BYTES, _BYTES_PER_NODE * count)
+    gathered = [  # of many nodes, only the least of all is shown: a third less to hold
+        found if fine else found._replace(low=np.fmin.reduce(found.low, keepdims=True))
+        for found in metrics.charted(job, evidence)
+    ]
+    gathered.sort(key=lambda found: metrics.order(found.metric))
     detail_bytes = sum(
         len(detail) * (1 if metrics.is_map(found.metric) else 2)
         for found in gathered
