@@ -57,7 +57,7 @@ def _fork(name: str, run: Run) -> Link:
 def spawn(
     argv: list[str], environment: dict[str, str], nodes: list[str], first: bytes = b""
 ) -> Link:
-    """In a session of its own: a double Ctrl-C would end an srun."""
+    """In a process group of its own: a double Ctrl-C would end an srun."""
     (its_input, to_agents), (from_agents, its_output) = os.pipe(), os.pipe()
     actions = [(os.POSIX_SPAWN_DUP2, its_input, 0)]
     actions += [(os.POSIX_SPAWN_DUP2, its_output, fd) for fd in (1, 2)]
@@ -69,7 +69,7 @@ def spawn(
             argv,
             environment,
             file_actions=actions,
-            setsid=True,
+            setpgroup=0,  # conda's Python lacks setsid here
             setsigmask=(),
             setsigdef=(signal.SIGPIPE,),
         )

@@ -34,7 +34,7 @@ class _Witness:
                 {MARKER: MONITOR},
                 file_actions=actions,
                 setsigmask=RELAYED,
-                setsid=not in_group,
+                setpgroup=os.getpgrp() if in_group else 0,
             )
         except OSError:  # then every signal is passed on
             self.pid = 0
