@@ -12,7 +12,6 @@ from remorapy.record.metric import Metric
 
 _MAX_CHARS = 1000
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
-_PREFIXES = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _EXAMPLES = {
     "B": "a size such as 500M or 4G",
     "B/s": "a rate such as 500M/s or 4G/s",
@@ -63,7 +62,9 @@ def _suffixes(unit: str) -> dict[str, float]:
     if unit == "cores":
         return {"": 1, "core": 1, "cores": 1}
     names = {"", "" if unit in ("count", "1/s") else unit.lower().removesuffix("/s")}
-    return {prefix.lower() + name: size for prefix, size in _PREFIXES.items() for name in names}
+    return {
+        prefix.lower() + name: size for prefix, size in units.PREFIXES.items() for name in names
+    }
 
 
 def _limit(text: str, unit: str) -> float:
@@ -100,17 +101,3 @@ def parse(text: str) -> Rule:
         expected = _EXAMPLES.get(unit, f"a number in {unit}")
         raise ValueError(f"{metric.name} takes {expected}, not {match[3]}") from None
     return Rule(text, metric.name, instance.strip(), match[2], limit)
-
-
-def quantity(value: float, unit: str) -> str:
-    """A value in a metric's `shown_unit`, for people."""
-    if unit in ("B", "B/s"):
-        return units.size(value) + unit[1:]
-    if unit == "ratio":
-        return units.percent(value)
-    if unit == "s":
-        return units.duration(value)
-    if unit in ("count", "1/s"):
-        return units.number(value) + "/s" * (unit == "1/s")
-    prefix = max(_PREFIXES, key=lambda p: _PREFIXES[p] * (abs(value) >= _PREFIXES[p]))
-    return f"{units.number(value / _PREFIXES[prefix])} {prefix}{unit}"

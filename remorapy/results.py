@@ -5,9 +5,9 @@ import difflib
 import json
 from typing import Any, NamedTuple
 
-from remorapy.findings.evaluate import evaluate
+from remorapy.findings.evaluate import conclude
 from remorapy.job.model import Job
-from remorapy.job.summary import Summary, summarize
+from remorapy.job.summary import Summary
 from remorapy.messages import Problem, cause
 from remorapy.record import layout, manifest, spool
 from remorapy.record.metric import Metric
@@ -68,8 +68,7 @@ def _summary(job: Job) -> Summary:
         spool.check_format(summary["format"], path)
         if summary["complete"] and isinstance(summary["findings"], list):
             return summary
-    summary = summarize(job)
-    return summary | {"findings": evaluate(job, summary)}
+    return conclude(job)
 
 
 class Results:

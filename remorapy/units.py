@@ -4,6 +4,7 @@ import math
 import re
 
 _QUANTITY = r"\s*(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)\s*([a-z]*)\s*"
+PREFIXES = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _BYTES = {"": 1, "b": 1} | {
     prefix + suffix: 1024**power
     for power, prefix in enumerate("kmgtp", 1)
@@ -52,3 +53,22 @@ def duration(seconds: float) -> str:
 
 def percent(fraction: float) -> str:
     return f"{fraction:.0%}" if fraction >= 0.01 or fraction == 0 else f"{fraction:.2%}"
+
+
+def quantity(value: float, unit: str) -> str:
+    """A value in a metric's `shown_unit`, for people."""
+    if unit in ("B", "B/s"):
+        return size(value) + unit[1:]
+    if unit == "ratio":
+        return percent(value)
+    if unit == "s":
+        return duration(value)
+    if unit in ("count", "1/s"):
+        return number(value) + "/s" * (unit == "1/s")
+    prefix = max(PREFIXES, key=lambda p: PREFIXES[p] * (abs(value) >= PREFIXES[p]))
+    return f"{number(value / PREFIXES[prefix])} {prefix}{unit}"
+
+
+def whole(value: float | None) -> int | None:
+    """A count of bytes or events, which integrating a rate leaves with a fraction."""
+    return None if value is None else round(value)

@@ -18,6 +18,7 @@ from remorapy.collect.membership import Role
 from remorapy.record.metric import Metric
 from remorapy.record.node import Raw
 from remorapy.reduce.samples import derive
+from remorapy.units import quantity
 
 # Holds 150 MiB twice: each time until the alert is in the log, and a while longer.
 TWICE = """
@@ -125,7 +126,7 @@ def test_values_read_back_as_printed():
     for metric in alert_rule._declared().values():
         value = rng.uniform(0.5, 1) if metric.shown_unit == "ratio" else 2 ** rng.uniform(7, 9.9)
         value *= 1e6 if metric.shown_unit in ("B", "B/s", "Hz", "FLOP/s") else 1
-        shown = alert_rule.quantity(value, metric.shown_unit)
+        shown = quantity(value, metric.shown_unit)
         assert alert_rule.parse(f"{metric.name}>{shown}").limit == pytest.approx(value, rel=0.01)
 
 

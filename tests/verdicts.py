@@ -7,9 +7,9 @@ import numpy as np
 import records
 from remorapy.collectors.processes import COLUMNS
 
+from remorapy.findings.evaluate import conclude
 from remorapy.job.model import assemble
 from remorapy.record.run import Request
-from remorapy.report.build import conclude
 
 MIB, GIB = 1 << 20, 1 << 30
 ELAPSED_S = 1000

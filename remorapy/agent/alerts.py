@@ -7,10 +7,10 @@ from typing import Any
 
 from remorapy.agent.meters import Value
 from remorapy.agent.probe import Probe
-from remorapy.alert_rule import Rule, quantity
+from remorapy.alert_rule import Rule
 from remorapy.collect.collector import Host
 from remorapy.record.schedule import period_at
-from remorapy.units import duration
+from remorapy.units import duration, quantity
 
 MAX_LINES = 100  # for one rule on one node: a value that hovers must not flood the job's log
 _PATIENCE_S = 30.0

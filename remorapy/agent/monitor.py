@@ -7,9 +7,9 @@ import os
 import time
 
 from remorapy.agent.meters import Meter
-from remorapy.alert_rule import quantity
 from remorapy.collect.collector import Host
 from remorapy.messages import printable
+from remorapy.units import quantity
 
 FILE = "monitor.txt"
 METRICS = {

@@ -15,6 +15,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     directory = manifest.find(options.run)
 
+    from remorapy.findings.evaluate import conclude
     from remorapy.job.model import assemble
     from remorapy.report import build, text
 
@@ -24,7 +25,7 @@ def main(arguments: list[str]) -> int:
         if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
             raise
         job = assemble(directory)
-        print(text.render(job, build.conclude(job), with_page=False), end="")
+        print(text.render(job, conclude(job), with_page=False), end="")
         say(f"can't write to {directory}: {error.strerror}")
         return 1
     print(screen, end="")

@@ -11,7 +11,7 @@ from remorapy.findings import rules
 from remorapy.findings.case import Case
 from remorapy.findings.rule import RULES, SEVERITIES, THRESHOLDS, Finding
 from remorapy.job.model import Job
-from remorapy.job.summary import Summary
+from remorapy.job.summary import Summary, summarize
 from remorapy.messages import cause, say
 
 
@@ -74,3 +74,9 @@ def evaluate(job: Job, summary: Summary) -> list[dict[str, Any]]:
     }
     worst_first = sorted(found, key=lambda name: (SEVERITIES.index(found[name].severity), name))
     return [_entry(job, name, found[name]) for name in worst_first if name not in hidden]
+
+
+def conclude(job: Job) -> Summary:
+    """Figures and findings."""
+    summary = summarize(job)
+    return summary | {"findings": evaluate(job, summary)}

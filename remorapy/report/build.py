@@ -6,22 +6,15 @@ from collections.abc import Callable, Mapping
 
 import h5py
 
-from remorapy.findings.evaluate import evaluate
+from remorapy.findings.evaluate import conclude
 from remorapy.job.model import Job, assemble
-from remorapy.job.summary import Summary, summarize
+from remorapy.job.summary import Summary
 from remorapy.record import hdf5, layout, manifest
 from remorapy.reduce.digest import Digest
 from remorapy.reduce.node import published_digest
 from remorapy.report import text
 
 _ATTEMPTS = 3
-
-
-def conclude(job: Job) -> Summary:
-    """Figures and findings."""
-    summary = summarize(job)
-    summary["findings"] = evaluate(job, summary)
-    return summary
 
 
 def _fullness(summary: Summary) -> tuple[bool, int]:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from remorapy import units
-from remorapy.alert_rule import quantity
+from remorapy.findings.evaluate import conclude
 from remorapy.job.model import Job, sum_known
 from remorapy.job.summary import Summary
 from remorapy.reduce.attribution import EXACT, LOWER_BOUND, NODE_WIDE
 from remorapy.report import text
-from remorapy.report.build import conclude
 from remorapy.report.page import is_judged
 from remorapy.report.templating import grouped
+from remorapy.units import quantity
 
 LETTERS = string.ascii_uppercase
 _SAME = 0.02  # a smaller change is not called better or worse

@@ -54,7 +54,7 @@ class LiveFindings:
         return read_node(self._recorded.run, name, self._directory)
 
     def _renew(self) -> Iterator[None]:
-        from remorapy.report.build import conclude
+        from remorapy.findings.evaluate import conclude
 
         digests, missing, kept_bytes = [], {}, 0
         for node in self._nodes:

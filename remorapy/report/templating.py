@@ -8,11 +8,11 @@ from markupsafe import Markup
 
 import remorapy.templates
 from remorapy import units
-from remorapy.alert_rule import quantity
 from remorapy.installation import cache_folder
 from remorapy.messages import printable
 from remorapy.report.packing import columns, embed
 from remorapy.scheduler.hosts import fold
+from remorapy.units import quantity
 
 FOLDER = remorapy.templates.__path__[0]
 

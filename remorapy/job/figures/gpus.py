@@ -8,6 +8,7 @@ from remorapy.collect.gpu_flops import PRECISIONS
 from remorapy.collect.gpu_source import Values
 from remorapy.job.model import Job, sum_known
 from remorapy.reduce.digest import Digest
+from remorapy.units import whole
 
 _ACTIVITIES = ("engine", "sm", "tensor", "dram", "hmma", "imma", "dfma", "fp16", "fp32", "fp64")
 _PROFILED = (*(f"{name}_active" for name in _ACTIVITIES), "int_active", "sm_occupancy")
@@ -54,10 +55,6 @@ def _memory_peak_bytes(facts: dict[str, Any], peaks: Values) -> float | None:
     return peaks["memory_used"] - (facts.get("memory_before_bytes") or 0)
 
 
-def _whole(value: float | None) -> int | None:
-    return None if value is None else round(value)
-
-
 def _flops(peak_flops: Values, means: Values, totals: Values) -> dict[str, Any]:
     rate = means.get("flops")
     if rate and means.get("sm_active"):  # total / mean is the time for which a series is known
@@ -96,7 +93,7 @@ def _gpu(node: str, facts: dict[str, Any], statistics: _Statistics) -> dict[str,
         | _flops(facts.get("peak_flops", {}), means, totals)
         | {
             "missing": missing,
-            "memory_peak_bytes": _whole(_memory_peak_bytes(facts, peaks)),
+            "memory_peak_bytes": whole(_memory_peak_bytes(facts, peaks)),
             "memory_bytes_per_s": means.get("memory_bandwidth"),
             "pcie_bytes_per_s": sum_known(map(means.get, ("pcie_sent", "pcie_received"))),
             "nvlink_bytes_per_s": sum_known(map(means.get, ("nvlink_sent", "nvlink_received"))),
@@ -105,9 +102,9 @@ def _gpu(node: str, facts: dict[str, Any], statistics: _Statistics) -> dict[str,
             "throttled_fraction": means.get("throttled"),
             "power_capped_fraction": means.get("power_capped"),
             "temperature_peak_c": peaks.get("temperature"),
-            "ecc_errors": _whole(totals.get("ecc_errors")),
-            "ecc_corrected": _whole(totals.get("ecc_corrected")),
-            "xid_errors": _whole(totals.get("xid_errors")),
+            "ecc_errors": whole(totals.get("ecc_errors")),
+            "ecc_corrected": whole(totals.get("ecc_corrected")),
+            "xid_errors": whole(totals.get("xid_errors")),
             "xid_codes": facts.get("xid_codes", []),
         }
     )

@@ -5,10 +5,7 @@ from typing import Any
 from remorapy.job.model import Job, sum_known
 from remorapy.reduce.attribution import EXACT, LOWER_BOUND, NODE_WIDE
 from remorapy.reduce.digest import Digest
-
-
-def _whole(value: float | None) -> int | None:
-    return None if value is None else round(value)
+from remorapy.units import whole
 
 
 def _memory_limit_bytes(job: Job, node: Digest) -> int | None:
@@ -28,12 +25,12 @@ def _node(job: Job, node: Digest) -> dict[str, Any]:
         "cpu_s": node.total("cpu.job"),
         "cores": node.fact("cores"),
         "cpus": node.fact("cpus"),
-        "memory_peak_bytes": _whole(node.fact("memory_peak_bytes")),
-        "memory_peak_upper_bytes": _whole(node.fact("memory_peak_upper_bytes")),
+        "memory_peak_bytes": whole(node.fact("memory_peak_bytes")),
+        "memory_peak_upper_bytes": whole(node.fact("memory_peak_upper_bytes")),
         "memory_limit_bytes": _memory_limit_bytes(job, node),
-        "memory_total_bytes": _whole(node.peak("memory.total")),
-        "read_bytes": _whole(node.total("io.read")),
-        "write_bytes": _whole(node.total("io.write")),
+        "memory_total_bytes": whole(node.peak("memory.total")),
+        "read_bytes": whole(node.total("io.read")),
+        "write_bytes": whole(node.total("io.write")),
         "monitor_cpu_s": node.total("cpu.monitor"),
         "recorded_s": max(0.0, min(node.last_s, job.elapsed_s)),
         "basis": node.fact("basis"),
@@ -82,10 +79,10 @@ def figures(job: Job) -> dict[str, Any]:
         "memory_peak_upper_bytes": max(uppers) if uppers and None not in uppers else None,
         "memory_peak_node": fullest,
         "memory_virtual_peak_bytes": round(max(virtual, default=0)) or None,
-        "read_bytes": _whole(sum_known(row["read_bytes"] for row in rows)),
-        "write_bytes": _whole(sum_known(row["write_bytes"] for row in rows)),
-        "syscall_read_bytes": _whole(job.total("io.syscall_read")),
-        "syscall_write_bytes": _whole(job.total("io.syscall_write")),
+        "read_bytes": whole(sum_known(row["read_bytes"] for row in rows)),
+        "write_bytes": whole(sum_known(row["write_bytes"] for row in rows)),
+        "syscall_read_bytes": whole(job.total("io.syscall_read")),
+        "syscall_write_bytes": whole(job.total("io.syscall_write")),
         "basis": {topic: _basis(job, topic) for topic in ("cpu", "memory", "io")},
         "nodes": {name: nodes.get(name) or missing[name] for name in job.node_names},
     }
