@@ -31,7 +31,9 @@ class Profile(Collector):
         if host.stopping or profiler.failure or elapsed_s >= self._note_due_s:
             # Only a killed agent's earlier tables, or a running job's, are ever read.
             self._note_due_s = elapsed_s + max(5.0, elapsed_s / 20)
-            host.note(profile=profiler.tally.table())
+            table = profiler.tally.table()
+            if table["rows"] or (host.stopping and not profiler.failure):
+                host.note(profile=table)
         if profiler.failure:
             raise Unavailable(profiler.failure, present=True)
         return {}

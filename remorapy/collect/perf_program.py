@@ -43,6 +43,7 @@ def start(arguments: list[str], stdin: int, stdout: int, stderr: int) -> "subpro
         if not 0 <= most <= _MOST_DATA_BYTES:
             resource.setrlimit(resource.RLIMIT_DATA, (_MOST_DATA_BYTES,) * 2)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
 
     # No home, config file or debuginfod server: perf has nowhere to cache to or fetch from.
     environment = {k: os.environ[k] for k in ("PATH", "LD_LIBRARY_PATH") if k in os.environ}

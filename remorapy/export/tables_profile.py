@@ -21,9 +21,5 @@ def tables(results: Results) -> Iterator[Table]:
     yield (
         "node_functions",
         ("node", "name", "library"),
-        (
-            {"node": node.name, "cpu_s": row.pop("cpu_ns") / 1e9} | row
-            for node in results.job.nodes
-            for row in node.table("profile")
-        ),
+        ({"node": node.name} | row for node in results.job.nodes for row in node.table("profile")),
     )

@@ -45,9 +45,11 @@ def _rates(counts: Mapping[str, int]) -> dict[str, float]:
 def figures(job: Job) -> dict[str, Any]:
     tables = {node: table for node in job.nodes if (table := node.fact("profile"))}
     cpu_ns: collections.Counter[Key] = collections.Counter()
+    busiest_ns: dict[Key, int] = {}
     for table in tables.values():
-        for name, library, sampled_ns, *_ in table["rows"]:
+        for name, library, thread_ns, sampled_ns, *_ in table["rows"]:
             cpu_ns[name, library] += sampled_ns
+            busiest_ns[name, library] = max(thread_ns or 0, busiest_ns.get((name, library), 0))
     if not (total_ns := cpu_ns.total()):
         return {"profile": {"sampled_cpu_s": 0.0}} if tables else {}
 
@@ -66,6 +68,7 @@ def figures(job: Job) -> dict[str, Any]:
         functions.append(
             {"name": key[0], "library": key[1], "kind": kind_of(*key)}
             | {"fraction": cpu_ns[key] / total_ns, "cpu_s": cpu_s}
+            | {"busiest_thread_s": busiest_ns[key] / 1e9 or None}
             | {"lcpi": lcpi.lcpi(_rates(counts[key]), cycles) if enough else None}
         )
     job_s = sum_known(node.total("cpu.job") for node in job.nodes)
