@@ -85,7 +85,7 @@ def _work(run: Run, ending: Ending, settings: Settings, fleet: Fleet, record: sp
                 record.add("ending", ending._asdict())
                 record.flush()
         from remorapy.report.build import build
-        from remorapy.report.rescue import finish_step
+        from remorapy.report.rescue import finish_step, once
 
         digests, aggregation = _gather(run, settings, fleet)
         if not fleet.terminated:  # else we may be killed next, and the agents must take over
@@ -93,7 +93,8 @@ def _work(run: Run, ending: Ending, settings: Settings, fleet: Fleet, record: sp
         if run.launch == "ranks":
             show(finish_step(run, failed=ending.exit_code != 0 or bool(fleet.lost)))
         else:
-            show(build(run.directory, digests, aggregation, _progress))
+            screen = build(run.directory, digests, aggregation, _progress)
+            show(once(run, screen) if fleet.terminated else screen)
     except Exception as error:  # noqa: BLE001 - the job's status stands, whatever went wrong here
         if isinstance(error, OSError) and error.errno in _WRITE_ERRORS:
             reason = f"can't write to {run.directory}: {error.strerror}"

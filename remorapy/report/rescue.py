@@ -58,7 +58,7 @@ def _report(run: Run, wait_s: float) -> str:
     return screen
 
 
-def _once(run: Run, screen: str) -> str:
+def once(run: Run, screen: str) -> str:
     """The log gets the first summary: a later, fuller one only replaces the files."""
     return screen if screen and _create(f"{run.directory}/{layout.SHOWN}") else ""
 
@@ -66,7 +66,7 @@ def _once(run: Run, screen: str) -> str:
 def rescue(run: Run, to_log: bool) -> None:
     """In an agent whose launcher is gone, or is about to be killed."""
     screen = _report(run, min(5.0, _OTHERS_S + _OTHERS_S_PER_NODE * run.node_count))
-    if to_log and run.log and _once(run, screen):
+    if to_log and run.log and once(run, screen):
         with contextlib.suppress(OSError):
             fd = os.open(run.log, os.O_WRONLY | os.O_APPEND)
             os.write(fd, screen.encode())
@@ -80,4 +80,4 @@ def finish_step(run: Run, failed: bool) -> str:
     """
     has_failure = failed or os.path.exists(f"{run.directory}/{layout.SHOWN}")
     is_due = has_failure or _published(run) >= run.node_count
-    return _once(run, _report(run, _OTHERS_S)) if is_due else ""
+    return once(run, _report(run, _OTHERS_S)) if is_due else ""
