@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from running import REMORAPY, remorapy, wait_until
+from running import REMORAPY, need, remorapy, wait_until
 
 from remorapy.scaling import analysis, outputs, plan, study
 from remorapy.scaling.capacity import Capacity
@@ -170,7 +170,13 @@ def test_each_function_has_its_speed_up_and_its_limit(show):
     def measure(point):
         times_s = {"solve": 80 / point.size, "<b>read": 5, "sum": 20 / min(point.size, 4)}
         functions = [
-            {"name": name, "library": "app", "cpu_s": 100, "busiest_thread_s": time_s}
+            {
+                "name": name,
+                "library": "app",
+                "fraction": 0.3,
+                "cpu_s": 100,
+                "busiest_thread_s": time_s,
+            }
             for name, time_s in times_s.items()
         ]
         return {"elapsed_s": sum(times_s.values()), "hot_functions": functions}
@@ -183,6 +189,35 @@ def test_each_function_has_its_speed_up_and_its_limit(show):
     page = show("remora_scale/remora_scale.html")
     assert page.lines("Speed-up of the hot functions")["sum"] == [1, 2, 4, 4]
     assert "<b>read" in page.text("main")
+
+
+def test_the_profile_tells_a_serial_function_from_a_parallel_one():
+    need("gcc", "perf")
+    Path("app.c").write_text(
+        """
+        #include <omp.h>
+        #include <time.h>
+        double used() {
+            struct timespec t;
+            clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
+            return t.tv_sec + t.tv_nsec / 1e9;
+        }
+        #define BURN(until) while (used() < until) for (volatile int i = 0; i < 1000000; i++);
+        void solve(double until) { BURN(until) }
+        void finish(double until) { BURN(until) }
+        int main() {
+            #pragma omp parallel
+            solve(1.5 / omp_get_num_threads());
+            finish(1.5 / omp_get_max_threads() + 0.7);
+        }
+        """
+    )
+    subprocess.run(["gcc", "-fopenmp", "app.c", "-o", "app"], check=True)
+    result = scale("--vary", "threads=1,3", "--profile", "--oversubscribe", "--no-html", "./app")
+    found = {function["name"]: function for function in cases()[0]["hot_functions"]}
+    assert found["solve"]["speedup"][1] == pytest.approx(3, rel=0.3), result.stdout
+    assert found["finish"]["speedup"][1] == pytest.approx(1, rel=0.3)
+    assert (found["solve"]["stops_at"], found["finish"]["stops_at"]) == (None, 1)
 
 
 def test_different_work_is_not_compared_and_gpus_are_what_is_paid_for():
@@ -199,6 +234,8 @@ def test_figures_that_would_be_wrong_are_withheld():
     text = report(["threads=1,2,4,8"], lambda p: {"elapsed_s": times_s[p.size], "cpu_s": 400})
     assert "threads=1 kept 4 cores busy, not 1" in text and "Serial fraction : unknown" in text
     assert cases()[0]["rows"][0]["core_hours"] is None
+    text = report(["threads=1,2"], lambda p: {"elapsed_s": 100 / p.size, "cpu_s": 20})
+    assert "threads=1 kept its cores only 20% busy" in text and "try more cores" in text
 
 
 def test_alternatives_without_a_count_are_compared_with_the_first():

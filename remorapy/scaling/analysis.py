@@ -14,6 +14,7 @@ _SAME_COST = 1.03  # closer than this, the faster is the better buy
 _MORE_CORES = 1.3  # CPU time beyond this shows that ranks x threads is not what ran
 _STILL_SCALING = math.log2(1.25)  # twice the resources make it 1.25 times as fast
 _SHOWN_FUNCTIONS = 12
+_LEAST_SHARE = 0.01  # of a run's profile: below it, a few samples decide
 
 
 def _median(values: Iterable[float | None]) -> float | None:
@@ -81,11 +82,16 @@ def _row(point: Point, trials: list[Trial], skipped: str | None) -> Row:
 def _functions(trials: dict[int, list[Trial]]) -> list[dict[str, Any]]:
     """A function takes as long as the thread that spent the most time in it."""
     seen: dict[tuple[str, str], dict[int, list[dict[str, Any]]]] = {}
+    hot = set()
     for size, runs in trials.items():
         for own in (function for run in runs for function in run["hot_functions"]):
             seen.setdefault((own["name"], own["library"]), {}).setdefault(size, []).append(own)
+            if own["fraction"] >= _LEAST_SHARE:
+                hot.add((own["name"], own["library"]))
     functions: list[dict[str, Any]] = []
     for (name, library), by_size in seen.items():
+        if (name, library) not in hot:
+            continue
         cpu_s, times_s = (
             {n: t for n, own in by_size.items() if (t := _median(f[key] for f in own))}
             for key in ("cpu_s", "busiest_thread_s")

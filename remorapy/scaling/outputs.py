@@ -20,6 +20,7 @@ _STEM = "remora_scale"
 _POOR_FIT = 0.1
 _SHORT_S = 10.0
 _NOISY = 0.1
+_MOSTLY_WAITING = 0.5
 
 
 def _hours(value: float | None) -> str:
@@ -48,7 +49,7 @@ def _law(case: dict[str, Any], unit: str) -> str:
             "Communication, memory bandwidth, caches or noise matter here."
         )
     said = f"{fraction:.1%} by Amdahl's law"
-    if fraction >= 0.001:
+    if 0.001 <= fraction <= 0.9:
         said += f", so at most {units.number(1 / fraction)} times the speed of 1 {unit}"
     return said + " (from only two sizes)" * (len(case["sizes"]) == 2)
 
@@ -81,6 +82,17 @@ def _notes(case: dict[str, Any], unit: str) -> list[str]:
             f"{wrong['cores']}, so its core-hours are unknown and efficiencies may be off. "
             "Give both counts, even a fixed one: --vary ranks=4 --vary threads=1."
         )
+    base = next(row for row in rows if row["label"] == case["baseline"])
+    if unit == "core" and 0 < (base["busy_cores"] or 0) < _MOSTLY_WAITING * base["cores"]:
+        busy = units.percent(base["busy_cores"] / base["cores"])
+        notes.append(
+            f"{base['label']} kept its cores only {busy} busy. "
+            "If other work shares them, these times don't show how the program scales."
+        )
+    if len(case.get("sizes", ())) > 1 and any(
+        row["label"] == case["recommended"] and row["size"] == case["sizes"][-1] for row in rows
+    ):
+        notes.append(f"The largest size is still efficient: try more {unit}s.")
     if failed := sum(row["failed_runs"] for row in rows):
         notes.append(f"Left out of these times: {_count(failed, 'failed run')}.")
     if (spread := max(row["spread"] or 0 for row in rows)) > _NOISY:
@@ -121,7 +133,7 @@ def _models(case: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _scaling_of(function: dict[str, Any], unit: str) -> str:
     if sum(time_s is not None for time_s in function["time_s"]) < 2:
-        return "seen at too few sizes"
+        return "unknown"
     if function["stops_at"]:
         return f"stops at {_count(function['stops_at'], unit)}"
     return "still scales"

@@ -18,6 +18,7 @@ from remorapy.scaling.study import Study, Trial, named_files, stamp
 
 _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _KEPT_FUNCTIONS = 40
+_FUNCTION_KEYS = ("name", "library", "fraction", "cpu_s", "busiest_thread_s")
 
 
 def _measured(directory: str, status: int) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def _measured(directory: str, status: int) -> dict[str, Any]:
         "cpu_s": summary["cpu_s"] if own["cpu"] else None,
         "memory_peak_bytes": summary["memory_peak_bytes"] if own["memory"] else None,
         "hot_functions": [
-            {key: function.get(key) for key in ("name", "library", "cpu_s", "busiest_thread_s")}
+            {key: function.get(key) for key in _FUNCTION_KEYS}
             for function in (summary.get("hot_functions") or [])[:_KEPT_FUNCTIONS]
         ],
     }
