@@ -135,11 +135,12 @@ def test_a_node_that_can_not_see_the_cache(cluster):
     assert "Only 1 of 2 ranks were timed" in result.text
 
 
-def test_doctor_tells_of_a_missing_compiler(tmp_path):
+def test_doctor_tells_of_a_broken_compiler(tmp_path):
     Path("bin").mkdir()
     Path("bin/gcc").symlink_to("/bin/false")
     env = {"XDG_CACHE_HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
-    told = remorapy("doctor", env=env | {"REMORA_MPI_STATS": "1", "REMORA_MPI_LAUNCH": "off"})
+    Path("site.toml").write_text('mpi_stats = true\nmpi_launch = "off"\n')
+    told = remorapy("doctor", env=env | {"REMORA_SITE_CONFIG": "site.toml"})
     assert "gcc failed" in " ".join(told.stdout.partition("mpi_stats")[2].split()[:8])
 
 

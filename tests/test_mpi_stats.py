@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from mpi_programs import (
+    COMPILERS,
     LAUNCHERS,
     LIBRARIES,
     SOURCES,
@@ -111,6 +112,21 @@ def test_mpi4py_which_loads_mpi_late_and_looks_for_mpi_4(library):
     chosen = {"MPI4PY_LIBMPI": "libmpi.so.40"} if library == "Open MPI" else {}
     result = on_two_ranks(library, *program, env=chosen)
     assert counts(result) == {"Allreduce": (10, 800), "Allgatherv": (2, 56)}
+
+
+@pytest.mark.parametrize("binding", ["-Wl,-z,lazy", "-Wl,-z,now", "-fno-plt", "-no-pie"])
+def test_large_counts_however_the_program_is_linked(binding):
+    source = """
+        #include <mpi.h>
+        int main(void) {
+            MPI_Init(0, 0);
+            MPI_Bcast_c(MPI_BOTTOM, 0, MPI_BYTE, 0, MPI_COMM_WORLD);
+            MPI_Bcast_c(main, 5000000000, MPI_BYTE, 0, MPI_COMM_WORLD); /* alone: none moves */
+            return MPI_Finalize();
+        }
+    """
+    program = build(COMPILERS["MPICH"], "large", binding, source=source)
+    assert counts(timed(program)) == {"Bcast": (2, 5_000_000_000)}
 
 
 def check_the_wait(result, lines):

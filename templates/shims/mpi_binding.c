@@ -105,8 +105,9 @@ static struct binding *bind_symbol(struct symbol *symbol, const void *from, stru
     int saved_errno = errno;
     struct object caller = find_object(from, 0);
     *spare = (struct binding){caller.low, caller.high, find_target(symbol->name, caller)};
-    /* Only the library that takes the handles is asked about them. */
     struct object library = find_object(spare->target, 0);
+    look_in(library, symbol->name); /* keeps it loaded */
+    /* Only the library that takes the handles is asked about them. */
     spare->can_query = 1;
     for (int n = 0; n < QUERIES; n++) {
         spare->queries[n] = look_in(library, query_names[symbol->language == FORTRAN][n]);
@@ -159,16 +160,19 @@ static void redirect(struct object object) {
                 if ((word)entry->d_tag <= DT_JMPREL) tags[entry->d_tag] = entry->d_un.d_val;
 #define TABLE(tag) ((void *)(tags[tag] < base ? base + tags[tag] : tags[tag])) /* loaders differ */
     const ElfW(Sym) *symbols = TABLE(DT_SYMTAB);
+    const char *names = TABLE(DT_STRTAB);
     for (int is_plt = 0; is_plt <= (tags[DT_PLTREL] == DT_RELA); is_plt++) {
         const ElfW(Rela) *entry = TABLE(is_plt ? DT_JMPREL : DT_RELA);
         for (word n = tags[is_plt ? DT_PLTRELSZ : DT_RELASZ] / sizeof *entry; n--; entry++) {
-            const char *name = (char *)TABLE(DT_STRTAB) + symbols[ELF64_R_SYM(entry->r_info)].st_name;
+            const char *name = names + symbols[ELF64_R_SYM(entry->r_info)].st_name;
             if (name[0] != 'M' || strncmp(name, "MPI_", 4)) continue;
             for (struct symbol *const *ours = __start_mpi_4; ours < __stop_mpi_4; ours++) {
                 if (strcmp(name, (*ours)->name)) continue;
-                void **slot = (void **)(base + entry->r_offset), *target = find_target(name, object);
-                int is_unbound = is_plt && (word)*slot >= object.low && (word)*slot < object.high;
-                if (target && (*slot == target || is_unbound)) overwrite(info, slot, (*ours)->wrapper);
+                void **slot = (void **)(base + entry->r_offset), *bound = *slot;
+                void *target = find_target(name, object);
+                if (is_plt && (word)bound >= object.low && (word)bound < object.high) /* not yet */
+                    bound = dlsym(RTLD_DEFAULT, name) ?: target;
+                if (target && bound == target) overwrite(info, slot, (*ours)->wrapper);
             }
         }
     }
