@@ -130,7 +130,7 @@ def test_on_slurm_what_exceeds_the_allocation_is_skipped(cluster):
     directory = cluster.cwd / "remora_scale"
     rows = cases(directory)[0]["rows"]
     assert [row["state"] for row in rows] == ["ok", "skipped", "ok", "skipped"], result.stdout
-    assert "needs 5 CPUs on one node, has 3" in result.stdout
+    assert "needs 5 CPUs on one node, has 3" in result.stdout and "spread" not in result.stdout
     assert {"2 2 n1", "2 2 n2"} <= set(lines(directory / "ranks-2_threads-2_run1.log"))
 
 
