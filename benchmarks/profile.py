@@ -5,7 +5,6 @@ perf's and the agent's CPU time, which a full node takes from the job.
 """
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
@@ -14,6 +13,8 @@ from pathlib import Path
 
 from peers import BIN
 from slowdown import interval
+
+import remorapy
 
 GAPS = r"""
 #include <stdio.h>
@@ -39,7 +40,7 @@ def run(folder, *arguments):
     output = Path(tempfile.mkdtemp(dir=folder)) / "out"
     command = [BIN / "remorapy", "--no-html", "-o", output, *map(str, arguments)]
     printed = subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout.split()
-    return printed, json.loads((output / "remora_summary.json").read_text())
+    return printed, remorapy.load(output)
 
 
 def main():
@@ -53,23 +54,26 @@ def main():
         for source in (Path(folder, "gaps.c"), Path(__file__).resolve().parents[1] / "tests/hot.c"):
             subprocess.run(["gcc", "-O1", "-pthread", "-o", source.stem, source], cwd=folder)
 
-        interrupts, monitor = [], []
+        added = []
         for _ in range(options.pairs):
             costs = []
             for flags in ([], ["--profile"]):
-                job = ("mpiexec", "-n", cores, "./gaps", options.seconds)
-                printed, summary = run(folder, *flags, BIN / job[0], *job[1:])
-                (node,) = summary["nodes"].values()
-                share = node["monitor_cpu_s"] / summary["elapsed_s"] / cores
-                costs.append((statistics.mean(map(float, printed)), share))
-            interrupts.append(costs[1][0] - costs[0][0])
-            monitor.append(costs[1][1] - costs[0][1])
+                job = (BIN / "mpiexec", "-n", cores, "./gaps", options.seconds)
+                printed, results = run(folder, *flags, *job)
+                used = results.job.lines("cpu.monitor")[0]  # cores, second by second
+                steady = used[len(used) // 2 : -1].mean()
+                start_s = results.job.total("cpu.monitor") - steady * options.seconds
+                costs.append((statistics.mean(map(float, printed)), steady / cores, start_s))
+            added.append([profiled - plain for plain, profiled in zip(*costs, strict=True)])
+        interrupts, monitor, start_s = zip(*added, strict=True)
         print(f"{cores} ranks, {options.pairs} pairs of {options.seconds:g} s; added by --profile:")
         print(f"interrupts:              {interval(interrupts)}")
-        print(f"CPU of perf and agent:   {interval(monitor)} of all cores, start-up included")
+        print(f"CPU of perf and agent:   {interval(monitor)} of all cores")
+        print(f"CPU to attach, once:     {statistics.mean(start_s):.2f} s")
 
         for seconds in (1, 3, 10):
-            (_, major_s, minor_s), summary = run(folder, "--profile", "./hot", seconds)
+            (_, major_s, minor_s), results = run(folder, "--profile", "./hot", seconds)
+            summary = results.summary
             true = float(major_s) / (float(major_s) + float(minor_s))
             found, coverage = (
                 summary["hot_functions"][0]["fraction"],

@@ -73,17 +73,21 @@ def test_processes_shorter_than_a_period_and_their_late_threads_count(hot):
     assert_three_to_one(remorapy(*PROFILE, "-p", 30, "sh", "-c", script, hot), processes=4)
 
 
-def test_on_a_large_node_a_late_thread_gets_a_new_session(hot):
-    """With many CPUs, perf is not asked to follow new threads by itself."""
-    code = (
-        "import sys, remorapy.cli, remorapy.collect.perf_profiler as p; p._MOST_COPIED = 0;"
-        "sys.exit(remorapy.cli.main())"
-    )
+@pytest.mark.parametrize(
+    "limits",
+    ["p._MOST_COPIED = 0", "p._MOST_COPIED, p._MOST_THREADS = 0, 1", "p._RENEW_S = 0.9"],
+    ids=["many CPUs", "many threads", "a long run"],
+)
+def test_a_new_session_takes_over_and_counts_nothing_twice(hot, limits):
+    code = f"import remorapy.cli as c, remorapy.collect.perf_profiler as p; {limits}; c.main()"
     command = [sys.executable, "-Ic", code, *PROFILE, "-o", "out", hot, "3", "late"]
     subprocess.run(command, check=True, capture_output=True)
     functions = by_name(Output("out"))
     assert 1.5 < functions["major"]["cpu_s"] < 2.4
-    assert 0.2 < functions["minor"]["cpu_s"] < 0.85
+    if "THREADS" in limits:  # the first thread stays the busiest
+        assert "minor" not in functions
+    else:
+        assert 0.2 < functions["minor"]["cpu_s"] < 0.85
 
 
 def test_ranks_under_srun_as_an_ordinary_user(cluster, hot):
@@ -94,6 +98,15 @@ def test_ranks_under_srun_as_an_ordinary_user(cluster, hot):
     assert_three_to_one(result, processes=3)
     assert result.summary["profile"]["nodes"] == 2
     assert result.summary["cpu_s"] == approx(3 * 1.5, abs=0.4)  # without perf's
+
+
+def test_a_cancelled_job_keeps_its_profile(cluster, hot):
+    shutil.copy(hot, cluster.cwd)
+    script = "remorapy --profile --no-html srun sh -c './hot 1.2; touch done; sleep 100'"
+    job_id = cluster.submit(script, "--mem=500M")
+    wait_until((cluster.cwd / "done").exists)
+    cluster.run("scancel", job_id)
+    assert_three_to_one(cluster.wait(job_id))
 
 
 def test_time_is_split_between_mpi_openmp_and_math():

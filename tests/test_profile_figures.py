@@ -55,7 +55,7 @@ def report(*tables, directory="out", html=False, **fields):
 
 def test_lcpi_by_the_formula_also_on_the_page(show):
     name = "Grid<a<b>, (c)>::</script>step"
-    text = lines(name, cpu_ns=95e9, **COUNTS) + lines("brief", cpu_ns=2e9, **COUNTS)
+    text = lines(name, cpu_ns=95e9, **COUNTS) + lines("brief", cpu_ns=1e9, **COUNTS)
     output = report(table(text, GROUPS), table(text, GROUPS), html=True)
     first, second = output.summary["hot_functions"]
     data = 0.4 * 3.5 + (0.1 - 0.04) * 10.5 + (0.04 - 0.01) * 17 + 0.01 * 269
@@ -67,7 +67,7 @@ def test_lcpi_by_the_formula_also_on_the_page(show):
     assert max(len(line) for line in output.text.splitlines() if "Report" not in line) <= 80
     page = show("out")
     row = page.rows("profile")[0]
-    assert (row["Function"], row["Share"]) == (name, "97.9%")
+    assert (row["Function"], row["Share"]) == (name, "99%")
     assert [(r["Overall"], r["Largest"]) for r in page.rows("lcpi")] == [("2.5", "Data access")]
 
 

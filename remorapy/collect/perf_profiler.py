@@ -19,12 +19,13 @@ from remorapy.collect.perf_tally import Tally
 from remorapy.collect.perf_tasks import Tasks
 from remorapy.messages import cause
 
-_MOST_HZ, _LEAST_HZ, _NODE_HZ = 307, 23, 4000  # for a thread, and for all CPUs together
+_MOST_HZ, _LEAST_HZ, _NODE_HZ = 199, 23, 4000  # for a thread, and for all CPUs together
 _RENEW_S = 600.0  # `perf script` grows with every process and library that it sees
 _BURST, _RESTART_EVERY_S = 8, 10.0  # starts in quick succession, and in the long run
 _MOST_UNMAPPED = 20
 # To follow new threads perf needs each event once for each CPU and thread, and a fork copies them.
 _MOST_COPIED, _MOST_EVENTS = 256, 16384
+_MOST_THREADS = 1024  # otherwise each has a buffer of its own, in locked memory
 
 
 class Profiler:
@@ -95,9 +96,13 @@ class Profiler:
     def _start(self, pids: set[int]) -> None:
         copied = (os.cpu_count() or 1) * (1 + sum(map(len, self._groups)))
         most = min(_MOST_EVENTS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
-        inherits = copied <= _MOST_COPIED and copied * len(self._tasks.all) <= most
-        events = perf_program.event_options(self._groups, self._rate_hz)
-        self._sessions.append(Session(pids, events, inherits))
+        options = perf_program.event_options(self._groups, self._rate_hz)
+        flag, targets, threads = "--pid", sorted(pids), len(self._tasks.all)
+        if copied > _MOST_COPIED or copied * threads > most:
+            options.append("--per-thread")
+            if threads > _MOST_THREADS:
+                flag, targets = "--tid", self._tasks.busiest(pids, _MOST_THREADS)
+        self._sessions.append(Session(pids, [*options, flag, ",".join(map(str, targets))]))
         self._starts_left -= 1
         self._tasks.missed.clear()
 

@@ -38,6 +38,8 @@ def start(arguments: list[str], stdin: int, stdout: int, stderr: int) -> "subpro
         _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
         if os.getppid() != agent:
             os._exit(1)
+        # At the time limit all get TERM. `perf record` handles it; `perf script` must read on.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         # Symbol tables are held within the job's memory limit.
         most = resource.getrlimit(resource.RLIMIT_DATA)[0]
         if not 0 <= most <= _MOST_DATA_BYTES:

@@ -15,16 +15,17 @@ _RECORD = "record -o - --no-buildid --no-buildid-cache --no-bpf-event --timestam
 
 
 class Session:
-    def __init__(self, pids: set[int], events: list[str], inherits: bool) -> None:
+    def __init__(self, pids: set[int], options: list[str]) -> None:
         self.pids = pids
-        self.inherits = inherits  # it follows new threads and children by itself
+        self.inherits = (
+            "--per-thread" not in options
+        )  # it follows new threads and children by itself
         self.started_s = time.monotonic()
         self.attached = self.stopped = self.ended = self.sampled = False
         self._rest = b""
         self._errors, self._its_errors = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        targets = ["--per-thread"] * (not inherits) + ["-p", ",".join(map(str, sorted(pids)))]
         self.programs: list[subprocess.Popen[bytes]] = []
-        self._start([*_RECORD.split(), *events, *targets], subprocess.DEVNULL)
+        self._start([*_RECORD.split(), *options], subprocess.DEVNULL)
 
     def _start(self, arguments: list[str], source: int) -> None:
         self.fd, its_output = os.pipe()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import time
 
 from remorapy.collect.files import read_once
@@ -11,8 +12,20 @@ from remorapy.collect.process import TICK_NS, read_stat
 
 _YOUNG_S = 2.0  # a process may not yet have the name, cgroup or environment that make it the job's
 _BUSY_TICKS = 2
+_MOST_READ = 128  # of the missed threads, in one look
 
 Task = tuple[int, int]  # process and thread
+
+
+def _ticks(task: Task) -> int:
+    """Its own CPU time, and that of its process's reaped children."""
+    stat = read_once(f"/proc/{task[0]}/task/{task[1]}/stat") or b""
+    return sum(map(int, stat.rpartition(b")")[2].split()[11:15]))
+
+
+def _is_attachable(pid: int) -> bool:
+    """Not a zombie, and not a setuid program, for which perf would refuse all."""
+    return os.path.exists(f"/proc/{pid}/exe")
 
 
 class Tasks:
@@ -62,17 +75,16 @@ class Tasks:
                 self._newcomers.look_again(stat.pid)
 
     def attachable(self) -> set[int]:
-        """Not zombies, and not setuid programs, for which perf would refuse all."""
-        return {pid for pid in self._parents if os.path.exists(f"/proc/{pid}/exe")}
+        return set(filter(_is_attachable, self._parents))
 
     def is_work_missed(self) -> bool:
         """Threads that only sleep, as MPI's helpers do, are not worth attaching for."""
-        for pid, thread in self.missed:
-            fields = (read_once(f"/proc/{pid}/task/{thread}/stat") or b"").rpartition(b")")[2]
-            ticks = sum(map(int, fields.split()[11:15]))  # its own, and of reaped children
-            if ticks >= _BUSY_TICKS and os.path.exists(f"/proc/{pid}/exe"):
-                return True
-        return False
+        some = random.sample(list(self.missed), min(len(self.missed), _MOST_READ))
+        return any(_ticks(task) >= _BUSY_TICKS and _is_attachable(task[0]) for task in some)
+
+    def busiest(self, pids: set[int], count: int) -> list[int]:
+        tasks = sorted((task for task in self.all if task[0] in pids), key=_ticks)
+        return [thread for _, thread in tasks[-count:]]
 
     def is_readable(self, path: bytes) -> bool:
         """In a container, perf would take names from this node's other file of the same path."""

@@ -9,7 +9,7 @@ from remorapy.job import lcpi
 from remorapy.job.model import Job, sum_known
 
 _MOST_FUNCTIONS = 50
-_LEAST_SAMPLES_FOR_LCPI = 500  # of the clock; each counter then has some tens
+_LEAST_SAMPLES_FOR_LCPI = 300  # of the clock; a counter then has up to 50
 
 # How the names of libraries begin and, for those linked statically, of functions.
 _KINDS = {
