@@ -9,7 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from array import array
 from pathlib import Path
+from types import SimpleNamespace
 
 BIN = Path(sys.executable).parent
 LIBRARIES = {
@@ -55,6 +57,39 @@ def cpu_s(*command, **options):
     return used_s() - before_s
 
 
+def on_a_large_job(nodes=4000, ranks=128):
+    """The agent's part with stand-ins for the ranks' records, and the summary's."""
+    from remorapy.job.figures.mpi import figures
+    from remorapy.record import spool
+    from remorapy.reduce.digest import Digest
+    from remorapy.shims import mpi_table
+    from remorapy.shims.mpi_record import Record, Tally
+
+    def timed(work):
+        began_s = time.process_time()
+        return work(), 1000 * (time.process_time() - began_s)
+
+    records = []
+    for rank in range(ranks):
+        words = array("Q", [0] * mpi_table.WORDS)
+        words[mpi_table.RANK], words[mpi_table.ENDED] = rank, 10**9
+        words[mpi_table.CALLS : mpi_table.CALLS + 20] = array("Q", [10**6] * 20)
+        Path(f"rank{rank}").write_bytes(words)
+        records.append(Record(os.open(f"rank{rank}", os.O_RDONLY)))
+    tally = Tally()
+    sample_ms = timed(lambda: [(record.look(), record.totals()) for record in records])[1]
+    facts, tables_ms = timed(lambda: ([tally.add(record) for record in records], tally.facts(50)))
+    print(f"agent, {ranks} ranks: {sample_ms:.1f} ms a sample, {tables_ms:.1f} ms for its tables")
+    digests = [Digest.__new__(Digest) for _ in range(nodes)]
+    for n, digest in enumerate(digests):
+        for local, row in enumerate(facts[1]["mpi_ranks"]["rows"]):
+            row[0] = n * ranks + local
+        digest.name, digest._facts = f"c{n}", {k: spool.pack(v) for k, v in facts[1].items()}
+    figures_ms = timed(lambda: figures(SimpleNamespace(nodes=digests)))[1]
+    size = sum(map(len, digests[-1]._facts.values()))
+    print(f"summary, {nodes} such nodes: {figures_ms:.0f} ms, from {size} bytes a node")
+
+
 def main():
     plain = [BIN / "remorapy", "--no-html"]
     timed = [*plain, "--mpi-stats"]
@@ -63,7 +98,7 @@ def main():
     first_s = cpu_s(*timed, "true")
     print(f"first use: {first_s:.2f} s of CPU, {time.monotonic() - began_s:.2f} s in all")
     with_s, without_s = (min(cpu_s(*c, "true") for _ in range(5)) for c in (timed, plain))
-    print(f"later: {1000 * (with_s - without_s):.0f} ms of CPU more than without --mpi-stats")
+    print(f"later: {1000 * with_s:.0f} ms of CPU a run, against {1000 * without_s:.0f} ms without")
     loop = ["sh", "-c", "for n in $(seq 1000); do /bin/true; done"]
     preload = {"LD_PRELOAD": str(next(Path("remorapy").glob("mpi_stats-*.so")).resolve())}
     with_s, without_s = (min(cpu_s(*loop, env=env) for _ in range(3)) for env in (preload, {}))
@@ -79,3 +114,4 @@ if __name__ == "__main__":
         os.chdir(folder)
         os.environ["XDG_CACHE_HOME"] = folder
         main()
+        on_a_large_job()
