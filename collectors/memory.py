@@ -73,6 +73,7 @@ class Memory(Collector):
         ),
         _job("cgroup_peak", "Most memory ever charged to the cgroup"),
         _job("cgroup_held", "Anonymous and shared memory in the cgroup"),
+        _job("monitor", "Anonymous memory of remorapy"),
         _job("cgroup_cache", "Page cache in the cgroup"),
         _count("cgroup_faults", "Page faults in the cgroup")._replace(scope="job"),
         _count("oom_kills", "Out-of-memory kills in the cgroup")._replace(scope="job"),
@@ -113,6 +114,8 @@ class Memory(Collector):
             readings["memory.virtual"] = memory.virtual_bytes * known
             readings["memory.shared"] = memory.shared_bytes * known
             readings["memory.swap"] = memory.swap_bytes * known
+            if self._group and self._group.is_job:
+                readings["memory.monitor"] = job.monitor_bytes()
             readings["memory.peak"] = memory.peak_bytes
             readings["memory.peak_upper"] = memory.peak_upper_bytes
         return readings

@@ -17,7 +17,7 @@ remorapy: run a job, monitor its nodes, and learn what to change.
   remorapy report 7306879             rebuild the report of a killed job
 
 usage: remorapy [OPTION...] [--] COMMAND [ARG...]
-       remorapy SUBCOMMAND [--help]
+       remorapy SUBCOMMAND [--help] | --version
 """
 
 

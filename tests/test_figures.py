@@ -93,6 +93,11 @@ def test_a_spike_between_samples(after):
     assert result.summary["memory_peak_upper_bytes"] >= result.summary["memory_peak_bytes"]
 
 
+def test_one_process_that_faults_all_the_time_has_tight_bounds():
+    summary = remorapy("-p", 30, *load("for _ in range(10): filled(50).close()")).summary
+    assert summary["memory_peak_upper_bytes"] == approx(55 * MIB, rel=0.15)
+
+
 @pytest.mark.parametrize(
     ("code", "mib"),
     [
@@ -162,6 +167,7 @@ def test_a_command_of_milliseconds_gets_a_valid_report():
     assert 0 < summary["cpu_s"] < 0.05
     assert (summary["memory_peak_bytes"] or 0) < 4 * MIB  # not the launcher's, from before exec
     assert result.node["state"] == "ok"
+    assert {row["name"] for row in result.job.nodes[0].table("processes")} <= {"sleep"}
     assert max(map(len, [line for line in result.text.splitlines() if "/" not in line])) <= 80
 
 

@@ -48,7 +48,8 @@ def test_a_real_mpi_program_under_mpirun(cluster, library):
     assert "steps on 3 ranks" in result.stdout
     assert (states(result), result.summary["aggregation"]) == (ALL_OK, "mpi"), result.stdout
     for rank, node in enumerate(result.job.nodes):
-        assert [row["rank"] for row in node.table("processes") if "python" in row["name"]] == [rank]
+        ranked = [row for row in node.table("processes") if row["rank"] is not None]
+        assert [(row["name"][:6], row["rank"]) for row in ranked] == [("python", rank)]
 
 
 def test_the_users_steps_are_neither_blocked_nor_moved(cluster):

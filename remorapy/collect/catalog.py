@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 ENTRY_POINTS = "remorapy.collectors"
 _BASIC = ("cpu", "memory", "processes")
-_OPT_IN = ("mpi_stats", "profile", "gpu_trace")  # on with the setting of the same name, only
+OPT_IN = ("mpi_stats", "profile", "gpu_trace")  # on with the setting of the same name, only
 
 # REMORA's modules, where ours are named differently. Its MPI modules have no collector.
 _REMORA_NAMES = {
@@ -38,7 +38,7 @@ def _load_builtin(name: str) -> "type[Collector]":
 
 def _may_have_plugins() -> bool:
     """importlib.metadata would cost every job 30 ms and 4 MB, so look before importing it."""
-    for folder in sys.path:
+    for folder in filter(None, sys.path):
         for name in os.listdir(folder) if os.access(f"{folder}/.", os.R_OK) else ():
             path = f"{folder}/{name}/entry_points.txt"
             if name.endswith("-info") and os.access(path, os.R_OK):
@@ -78,7 +78,7 @@ def selected(settings: Settings) -> dict[str, Loader]:
     wanted.add("marks")  # they come from the job itself, whatever is sampled
     # Leaving out `nv_power` alone must not take the whole GPU with it.
     wanted -= expand([w[1:] for w in settings.collectors if w[0] == "-" and w[1:4] != "nv_"])
-    wanted = wanted - set(_OPT_IN) | {name for name in _OPT_IN if getattr(settings, name)}
+    wanted = wanted - set(OPT_IN) | {name for name in OPT_IN if getattr(settings, name)}
     if not settings.gpu:
         wanted = {name for name in wanted if not name.endswith("gpu")}
     return {name: loader for name, loader in available().items() if name in wanted}

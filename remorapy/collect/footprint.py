@@ -55,7 +55,8 @@ class Footprint:
 
         self._upper_bytes = self._exit_upper_bytes = self._exit_base_bytes = self._most_exits = 0
         self._largest_bytes = self._mapped_bytes = 0
-        self._still_mapping = False
+        self._still_mapping = self._was_one_process = False
+        self._updates = 0
         self._dead_faults = 0
         self._paging = [0] * len(_PAGING)
         self._huge_faults = self._read_huge_faults()
@@ -64,7 +65,9 @@ class Footprint:
     def peak_upper_bytes(self) -> int:
         """No more can have been held, as long as the kernel told of every process that ended."""
         exits = self._exit_upper_bytes
-        if self._largest_bytes:
+        if self._was_one_process:
+            exits = min(exits, self._largest_bytes)
+        elif self._largest_bytes:
             exits = min(exits, self._exit_base_bytes + self._most_exits * self._largest_bytes)
         return max(self.peak_bytes, self._upper_bytes, exits)
 
@@ -87,6 +90,9 @@ class Footprint:
             self._take_spikes(live, before_bytes, bool(gone))
         if gone or unseen:
             self._take_exits(live, gone, unseen, faults, before_upper_bytes)
+        self._updates += 1
+        if not self._updates % 4:  # the node's count, so the shorter the span the better
+            self._huge_faults = self._read_huge_faults()
         self.changed = False
 
     def may_have_moved(self) -> bool:
@@ -208,16 +214,16 @@ class Footprint:
         self._dead_faults += max(0, new_faults)
         huge_before, self._huge_faults = self._huge_faults, self._read_huge_faults()
         gained = max(0, new_faults) * PAGE_BYTES
-        gained += (self._huge_faults - huge_before) * _HUGE_FAULT_BYTES
+        gained += min(self._huge_faults - huge_before, max(0, new_faults)) * _HUGE_FAULT_BYTES
         base = self._ceiling_bytes()
         gone_bytes = min(before, sum(p.peak_bytes for p in gone))
         self._exit_upper_bytes = max(self._exit_upper_bytes, base + gone_bytes + gained)
         self._exit_base_bytes = max(self._exit_base_bytes, base)
         self._most_exits = max(self._most_exits, len(gone) + unseen)
 
-    def take_reaped(self, largest_bytes: int, floor_bytes: int) -> None:
+    def take_reaped(self, largest_bytes: int, floor_bytes: int, one_process: bool) -> None:
         """The kernel's high-water mark of the largest process that has ended."""
-        self._largest_bytes = largest_bytes
+        self._largest_bytes, self._was_one_process = largest_bytes, one_process
         own_bytes = largest_bytes - self._mapped_bytes
         if largest_bytes > floor_bytes:
             self._upper_bytes = max(self._upper_bytes, own_bytes)

@@ -12,9 +12,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from remorapy.collect.files import read_once
 from remorapy.collect.footprint import Footprint
 from remorapy.collect.membership import Membership, Newcomers, Role
-from remorapy.collect.process import Process, Stat, cpu_clock, read_stat
+from remorapy.collect.process import PAGE_BYTES, Process, Stat, cpu_clock, read_stat
 from remorapy.record.run import ACCOUNT, Run
 
 _FEW = 16  # so few processes are read in full whenever they ran
@@ -30,6 +31,7 @@ class Reaped(NamedTuple):
     account: list[int]
     peak_bytes: int = 0  # of the largest process, mapped files included
     floor_bytes: int = 0  # a child inherits this much of that figure from the launcher
+    one_process: bool = False  # only the command has ended, and it had reaped no child
 
 
 class JobProcesses:
@@ -100,7 +102,11 @@ class JobProcesses:
         self.totals = list(map(max, self.totals, now))
         unseen = max(0, self._newcomers.allocated - (self.seen - seen_before))
         self.memory.update(self.processes, gone, unseen, self.totals[1])
-        self.memory.take_reaped(reaped.peak_bytes, reaped.floor_bytes)
+        self.memory.take_reaped(
+            reaped.peak_bytes,
+            reaped.floor_bytes,
+            reaped.one_process and self.seen <= 1 and self.exact,
+        )
 
     def _read_processes(self, forks: bool) -> list[Process]:
         """The hot loop: most processes of most samples need no call into our own code."""
@@ -218,6 +224,12 @@ class JobProcesses:
             elif now_ns > before_ns:
                 self.bystander_cpu_ns[role] += now_ns - before_ns
                 self._bystanders[pid] = (role, now_ns)
+
+    def monitor_bytes(self) -> int:
+        """The anonymous memory of our own processes, of which a profiler's may be large."""
+        pids = [pid for pid, (role, _) in list(self._bystanders.items()) if role is Role.MONITOR]
+        sizes = ((read_once(f"/proc/{pid}/statm") or b"0 0 0").split() for pid in pids)
+        return PAGE_BYTES * sum(int(pages[1]) - int(pages[2]) for pages in sizes)
 
     def ended(self) -> bool:
         """Whether every process that was seen is gone. Safe from any thread."""

@@ -104,6 +104,8 @@ class Membership:
                 Role.STRANGER,
                 b"",
             )  # a copy of the launcher: the job before its exec, or a helper
+        if adopted and environment == b"\0" and (stat.zombie or stat.name == b"cat"):
+            return Role.STRANGER, b""  # on its way out: the launcher knows whose it was
         if marker == self._run.id or (adopted and stat.pid == self.job_pid):
             return Role.JOB, environment
         if self._run.attached == 0 and in_job and marker != MONITOR:

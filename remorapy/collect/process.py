@@ -12,6 +12,8 @@ from remorapy.collect.files import field, format_cpus, read_once
 TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "RANK")
+# mpirun starts these with srun, which numbers them like ranks.
+_MPI_DAEMONS = (b"orted", b"prted", b"hydra_pmi_proxy", b"pmi_proxy", b"hydra_bstrap_pr")
 
 # Memory is touched at a few GB/s, so less CPU time than this hides no spike of note.
 _SPIKE_NS = 10_000_000
@@ -137,17 +139,20 @@ class Process:
         stat = parse_stat(self._read("stat"))
         if stat.started_ticks != self.stat.started_ticks:
             raise ProcessLookupError  # the PID now names another process
-        if (stat.name, stat.forked) != (self.stat.name, self.stat.forked):
+        before, self.stat = self.stat, stat
+        if (stat.name, stat.forked) != (before.name, before.forked):
             self.read_rank(read_environment(self.pid))
         if not stat.forked:
             self.inherited_bytes = 0
-        self.stat = stat
 
     def read_rank(self, environment: bytes) -> None:
         names = RANK_VARIABLES + ("SLURM_PROCID",) * (b"\0SLURM_STEP_ID=" in environment)
         values = (variable(environment, name) or "" for name in names)
         rank = next((v for v in values if v.isascii() and v.isdigit() and len(v) < 10), None)
-        self.rank = int(rank) if rank else self.rank
+        if self.stat.name in _MPI_DAEMONS:
+            self.rank = None
+        elif rank:
+            self.rank = int(rank)
 
     def read_io(self) -> bool:
         """Whether it changed."""

@@ -51,7 +51,7 @@ def _collector(name: str, chosen: Settings) -> Verdict:
     from remorapy.collect.process import host_key
     from remorapy.record.run import Request, Run
 
-    if name not in catalog.selected(chosen):
+    if name not in catalog.selected(chosen) and name not in catalog.OPT_IN:
         return Verdict("off", "the settings leave it out")
     # Two nodes, so that the search for switches is tried too.
     run = Run(

@@ -33,6 +33,7 @@ class Processes(NamedTuple):
     alive_s: Array
     cpu_s: Array
     runnable_s: Array  # the time on a CPU, and in the queue for one
+    threads: Array
     memory_peak_bytes: Array
     write_bytes: Array
 
@@ -93,7 +94,9 @@ class Node:
         # The share of waiting was read some samples ago, and may overstate the whole life's.
         runnable_s = np.fmin(cpu_s / np.fmax(1 - waiting, 0.001), threads * alive_s)
         runnable_s = np.where(waiting > 0, np.fmax(runnable_s, cpu_s), cpu_s)
-        return Processes(rank.copy(), alive_s, cpu_s.copy(), runnable_s, memory + 0, written + 0)
+        return Processes(
+            rank.copy(), alive_s, cpu_s.copy(), runnable_s, threads + 0, memory + 0, written + 0
+        )
 
     @cached_property
     def queued_cores(self) -> float:

@@ -31,6 +31,7 @@ class Command:
         self.elapsed_s = 0.0
         self.account = [0] * len(ACCOUNT)  # of the command and its orphans, once reaped
         self.peak_bytes = 0
+        self._ended: list[bool] = []  # of the first two: whether it was the command, and childless
         # Linux counts what a process held before exec into its peak, and that is us.
         self.floor_bytes = 1024 * (field(read_once("/proc/self/status") or b"", b"VmHWM:") or 0)
 
@@ -70,6 +71,8 @@ class Command:
                 own_pids.discard(ended.si_pid)
                 os.waitpid(ended.si_pid, 0)
             else:
+                is_alone = bool(stat and stat.pid == self.pid and not stat.children_faults)
+                self._ended = [*self._ended, is_alone][:2]
                 self._reap_and_count(ended.si_pid)
                 any_of_job = True
         return any_of_job
@@ -90,7 +93,7 @@ class Command:
 
     def reaped(self) -> list[Any]:
         """The fields of an agent's `Reaped`."""
-        return [self.account, self.peak_bytes, self.floor_bytes]
+        return [self.account, self.peak_bytes, self.floor_bytes, self._ended == [True]]
 
     def ending(self, company: bool) -> Ending:
         assert self.status is not None

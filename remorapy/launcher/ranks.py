@@ -60,7 +60,7 @@ def meet(
     endings = [ending, *(Ending(*report[0]) for report in reports)]
     if len(reports) < others:
         endings.append(Ending(0.0, None, None))
-    accounts, peaks, floors = zip(reaped, *(report[1] for report in reports), strict=True)
+    accounts, peaks, floors, _ = zip(reaped, *(report[1] for report in reports), strict=True)
     return worst_ending(endings), [
         list(map(sum, zip(*accounts, strict=True))),
         max(peaks),

@@ -132,10 +132,12 @@ def _cgroup_peak(
     if held is None or cache is None or faults is None or used is None or len(held) < 2:
         return None, None
     before = held[0] if alone else 0.0  # the monitor, the script, and files left in /dev/shm
+    monitor = _column(record, "memory.monitor")
+    ours = np.zeros(len(held)) if monitor is None else np.nan_to_num(monitor - monitor[0]).clip(0)
     if alone and "memory.physical" in samples:
         physical = samples["memory.physical"]
         if len(physical.values) == len(held):
-            better = np.maximum(physical.values, np.nan_to_num(held - before)[:, None])
+            better = np.maximum(physical.values, np.nan_to_num(held - before - ours)[:, None])
             samples["memory.physical"] = physical._replace(values=better)
 
     # Between two samples, memory grows only by page faults, and never past the cgroup's peak.
@@ -151,4 +153,4 @@ def _cgroup_peak(
             np.diff(peak) > 0, np.fmax(least, np.fmin(most, peak[1:] - not_held)), least
         )
     upper = _highest(np.fmax(most, held[1:]) - before)
-    return _highest(least - before) if alone else None, upper
+    return _highest(least - before - np.maximum(ours[:-1], ours[1:])) if alone else None, upper

@@ -16,6 +16,7 @@ _TOPICS = {
     "memory": "Memory",
     "numa": "Memory",
     "gpu": "GPU",
+    "mpi": "MPI",
     "io": "I/O",
     **dict.fromkeys(("lustre", "gpfs", "nfs", "dvs", "lnet"), "File systems"),
     "disk": "Local disks",

@@ -8,7 +8,7 @@ from remorapy.job.model import sum_known
 from remorapy.units import size
 
 
-@rule("ethernet-not-fabric", hides=["low-cpu-efficiency"])
+@rule("ethernet-not-fabric", hides=["low-cpu-efficiency", "mpi-bound"])
 def ethernet_not_fabric(
     case: Case, *, ethernet_bytes_per_s: float = 5 * MIB, ethernet_fabric_share: float = 0.1
 ) -> Finding | None:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from remorapy.collect.files import parse_cpus
 from remorapy.findings import wording
 from remorapy.findings.case import Case
@@ -11,9 +13,16 @@ from remorapy.findings.wording import count
 from remorapy.units import number, percent
 
 _SYMPTOMS = ["low-cpu-efficiency", "load-imbalance", "serial-job", "cpu-bound-gpu"]
+_SYMPTOMS += ["mpi-bound", "mpi-wait-imbalance", "small-messages"]
 _AT_WORK_CORES = 0.1
 _QUEUED_CORES = 0.3
 _QUEUED_SHARE = 0.15
+
+
+def _working_threads(node: Node) -> float:
+    """At most. Where others crowd the node, even a parent that only hands out work queues a lot."""
+    table = node.processes
+    return float(np.nansum(table.threads[table.cpu_s >= 0.1 * table.cpu_s.max(initial=0)]))
 
 
 @rule("oversubscribed", hides=[*_SYMPTOMS, "bad-pinning"])
@@ -24,6 +33,7 @@ def oversubscribed(case: Case, *, oversubscribed_threads_per_cpu: float = 1.4) -
         if node.figures["cpus"] and node.queued_cores > _QUEUED_CORES
         if node.used_cores + node.queued_cores
         > oversubscribed_threads_per_cpu * max(1, node.figures["cpus"])
+        if _working_threads(node) > node.figures["cpus"]
     ]
     if not crowded:
         return None
