@@ -55,11 +55,9 @@ class BatchJob:
     def ours(self, last_word=None, nodes=None):
         def is_ours(process):
             words = process.cmdline()
-            ours = (
-                "REMORA_RUN" in process.environ() and process.environ()["REMORA_RUN"] == "monitor"
-            )
+            ours = process.environ().get("REMORA_RUN") == "monitor"
             ours = ours or any(word.endswith("remorapy-python") for word in words)
-            return ours and last_word in (None, words[-1])
+            return ours and last_word in (None, *words[-1:])
 
         here = {p.pid for node in nodes or self.nodes for p in _processes(self.cluster, node)}
         return checks.living(lambda process: process.pid in here and is_ours(process))
