@@ -43,6 +43,7 @@ def test_a_full_disk(filler_kib):
     assert unharmed(result)
     (line,) = [line for line in result.stderr.splitlines() if line.startswith("remorapy:")]
     assert "No space left on device" in line
+    assert filler_kib or "REMORAPY SUMMARY" in result.stderr
     assert "Traceback" not in result.stderr
 
 

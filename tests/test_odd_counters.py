@@ -158,7 +158,14 @@ def test_every_collector_reads_every_capture():
     folders = [path for path in _capture("").iterdir() if path.is_dir()]
     working = set()
     for folder in folders:
-        for name in catalog.available().keys() - {"gpu", "processes", "io", "gpfs", "marks"}:
+        for name in catalog.available().keys() - {
+            "gpu",
+            "processes",
+            "io",
+            "gpfs",
+            "marks",
+            *catalog.OPT_IN,
+        }:
             try:
                 watched = Watched(name, root=folder)
             except Unavailable:

@@ -1,7 +1,6 @@
 """(Re)build the summary and the plots, also after a crash."""
 
 import argparse
-import errno
 
 from remorapy import settings
 from remorapy.messages import say
@@ -15,17 +14,14 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     directory = manifest.find(options.run)
 
-    from remorapy.findings.evaluate import conclude
-    from remorapy.job.model import assemble
-    from remorapy.report import build, text
+    from remorapy.report import build
 
     try:
         screen = build.build(directory, html=settings.load().html and not options.no_html)
     except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in build.WRITE_ERRORS:
             raise
-        job = assemble(directory)
-        print(text.render(job, conclude(job), with_page=False), end="")
+        print(build.unsaved_summary(directory), end="")
         say(f"can't write to {directory}: {error.strerror}")
         return 1
     print(screen, end="")

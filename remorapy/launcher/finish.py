@@ -4,7 +4,6 @@ All of that may hang or crash, so a child process does it while the launcher wat
 """
 
 import contextlib
-import errno
 import os
 import select
 import shlex
@@ -23,7 +22,6 @@ _PR_SET_PDEATHSIG = 1
 _PROGRESS = "\0"
 _STOP_S = 5.0
 _DISMISS_S = 1.0
-_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
 def finish(run: Run, ending: Ending, fleet: Fleet, record: spool.Writer) -> None:
@@ -51,15 +49,15 @@ def finish(run: Run, ending: Ending, fleet: Fleet, record: spool.Writer) -> None
     end_sessions(helpers, signal.SIGKILL)
     if not finished or os.waitpid(pid, 0)[1]:
         why = "was killed" if finished else f"made no progress for {settings.finish_timeout:g} s"
-        say(f"writing the report {why}; to complete it: {_mend(run)}", topic="output")
+        _complain(run, f"writing the report {why}")
 
 
 def _progress() -> None:
     show(_PROGRESS)
 
 
-def _mend(run: Run) -> str:
-    return f"remorapy report {shlex.quote(run.directory)}"
+def _complain(run: Run, reason: str) -> None:
+    say(f"{reason}; to complete it: remorapy report {shlex.quote(run.directory)}", topic="output")
 
 
 def _relay_output(fd: int, timeout_s: float) -> bool:
@@ -84,23 +82,23 @@ def _work(run: Run, ending: Ending, settings: Settings, fleet: Fleet, record: sp
             with contextlib.suppress(OSError):  # the agents record it too
                 record.add("ending", ending._asdict())
                 record.flush()
-        from remorapy.report.build import build
-        from remorapy.report.rescue import finish_step, once
+        from remorapy.report import build, rescue
 
         digests, aggregation = _gather(run, settings, fleet)
         if not fleet.terminated:  # else we may be killed next, and the agents must take over
             fleet.broadcast("done")
-        if run.launch == "ranks":
-            show(finish_step(run, failed=ending.exit_code != 0 or bool(fleet.lost)))
-        else:
-            screen = build(run.directory, digests, aggregation, _progress)
-            show(once(run, screen) if fleet.terminated else screen)
+        try:
+            if run.launch == "ranks":
+                show(rescue.finish_step(run, failed=ending.exit_code != 0 or bool(fleet.lost)))
+            else:
+                show(build.build(run.directory, digests, aggregation, _progress))
+        except OSError as error:
+            if error.errno not in build.WRITE_ERRORS or run.launch == "ranks":
+                raise
+            _complain(run, f"can't write to {run.directory}: {error.strerror}")
+            show(build.unsaved_summary(run.directory, digests))
     except Exception as error:  # noqa: BLE001 - the job's status stands, whatever went wrong here
-        if isinstance(error, OSError) and error.errno in _WRITE_ERRORS:
-            reason = f"can't write to {run.directory}: {error.strerror}"
-        else:
-            reason = f"can't write the report: {cause(error)}"
-        say(f"{reason}; to try again: {_mend(run)}", topic="output")
+        _complain(run, f"can't write the report: {cause(error)}")
     fleet.dismiss(_DISMISS_S)
 
 

@@ -1,5 +1,6 @@
 """Writes all outputs of a job. The same code serves a finished, a killed and a running one."""
 
+import errno
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -15,6 +16,9 @@ from remorapy.reduce.node import published_digest
 from remorapy.report import text
 
 _ATTEMPTS = 3
+
+
+WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
 def _fullness(summary: Summary) -> tuple[bool, int]:
@@ -61,6 +65,12 @@ def build(
         if not _is_outdated(job):
             break
     return screen
+
+
+def unsaved_summary(directory: str, gathered: Mapping[str, bytes] | None = None) -> str:
+    """For when `build` could not write."""
+    job = assemble(directory, gathered)
+    return text.render(job, conclude(job), with_page=False) if job.nodes else ""
 
 
 def _is_outdated(job: Job) -> bool:
