@@ -18,9 +18,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 import records
 from running import REMORAPY
 
+from remorapy.live.follow import Follower
 from remorapy.record import layout, spool
 from remorapy.record.run import Request
-from remorapy.report.live import Follower
 
 REFRESHES = 5
 JOB_S = 20

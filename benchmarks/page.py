@@ -24,7 +24,7 @@ job = assemble(sys.argv[1])
 summary = build.conclude(job)
 text.render(job, summary, True)
 began_s, began_cpu_s = time.perf_counter(), time.process_time()
-from remorapy.report import page
+from remorapy.report.html import page
 data = page.render(job, summary).encode()
 print(f"{time.perf_counter() - began_s:.3f} s ({time.process_time() - began_cpu_s:.3f} s CPU)")
 open(sys.argv[1] + "/page.html", "wb").write(data)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
 
 if TYPE_CHECKING:
-    from remorapy.collect.gpu_source import Source
+    from remorapy.collect.gpu.source import Source
 
 _ADDED_UP = ("B", "B/s", "W", "J", "FLOP/s", "count")
 
@@ -163,16 +163,16 @@ class Gpu(Collector):
         super().__init__(host)
         if any(map(host.files.exists, ("proc/driver/nvidia", "dev/nvidiactl"))):
             _let_the_job_start(host)
-            from remorapy.collect.gpu_nvml import Nvml
+            from remorapy.collect.gpu.nvml import Nvml
 
             self._source: Source = Nvml(host, {m.dcgm_id: m.name[4:] for m in _PROFILING})
         elif devices := _amd_devices(host):
-            from remorapy.collect.gpu_amd import Amdgpu
+            from remorapy.collect.gpu.amd import Amdgpu
 
             self._source = Amdgpu(host, devices)
         else:
             raise Unavailable("the node has no NVIDIA or AMD GPU driver")
-        from remorapy.collect.gpu_allocation import Claims
+        from remorapy.collect.gpu.allocation import Claims
 
         self._claims = Claims(host, self._source)
 

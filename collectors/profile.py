@@ -11,11 +11,11 @@ class Profile(Collector):
     own_thread = True
 
     def __init__(self, host: Host) -> None:
-        from remorapy.collect import perf_program
-        from remorapy.collect.perf_profiler import Profiler
+        from remorapy.collect.perf import program
+        from remorapy.collect.perf.profiler import Profiler
 
         super().__init__(host)
-        groups = perf_program.countable_groups()
+        groups = program.countable_groups()
         self.status = "hot functions" + " and LCPI" * bool(groups)
         if not groups:
             self.shortfall = Unavailable("no LCPI, since the CPU shows no hardware counters")

@@ -12,8 +12,8 @@ import pytest
 from running import MIB, python, remorapy
 
 from remorapy import alert_rule
-from remorapy.agent.alerts import MAX_LINES
-from remorapy.agent.meters import Meter
+from remorapy.agent.watch.alerts import MAX_LINES
+from remorapy.agent.watch.meters import Meter
 from remorapy.collect.membership import Role
 from remorapy.record.metric import Metric
 from remorapy.record.node import Raw

@@ -11,7 +11,7 @@ from gpus import uuid
 from remorapy.collectors.gpu import Gpu
 from running import Output, remorapy
 
-from remorapy.collect import gpu_allocation, gpu_flops
+from remorapy.collect.gpu import allocation, flops
 from remorapy.job.model import assemble
 from remorapy.record.run import Request
 from remorapy.report import build, text
@@ -38,11 +38,11 @@ def test_many_gpus_take_no_more_lines_and_sums_cover_them_all():
 
 
 def test_tensor_work_of_unknown_kind_gives_no_rate():
-    widths = gpu_flops.per_cycle("NVIDIA A100-SXM4-40GB", (8, 0), 6912)
+    widths = flops.per_cycle("NVIDIA A100-SXM4-40GB", (8, 0), 6912)
     values = {"sm_clock": 1410e6, "tensor_active": 1.0, "fp32_active": 0.0}
-    assert math.isnan(gpu_flops.rate(widths, values))
+    assert math.isnan(flops.rate(widths, values))
     fp64 = values | {"hmma_active": 0.0, "imma_active": 0.0}
-    assert gpu_flops.rate(widths, fp64) == pytest.approx(19.5e12, rel=0.01)
+    assert flops.rate(widths, fp64) == pytest.approx(19.5e12, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_tensor_work_of_unknown_kind_gives_no_rate():
     ],
 )
 def test_full_pipes_give_the_data_sheets_rates(name, capability, cores, mhz, fp32, tensor):
-    widths = gpu_flops.per_cycle(name, capability, cores)
+    widths = flops.per_cycle(name, capability, cores)
     rates = [widths[pipe] * mhz / 1e6 for pipe in ("fp32_active", "hmma_active")]
     assert rates == pytest.approx([fp32, tensor], rel=0.01)
 
@@ -69,7 +69,7 @@ def test_any_spelling_of_a_list_selects_the_same_gpus(seed):
     words = [rng.choice([str(c.index), c.uuid[: rng.randrange(7, 41)]]) for c in chosen]
     words += rng.choice([[], [rng.choice(["-1", "12", "", "NoDevFiles", "GPU-"]), "0"]])
     value = rng.choice([",", " , "]).join(rng.choice([w, w.upper(), w.lower()]) for w in words)
-    assert gpu_allocation.listed(cards, value) == sorted(chosen, key=lambda c: c.index)
+    assert allocation.listed(cards, value) == sorted(chosen, key=lambda c: c.index)
 
 
 @pytest.mark.parametrize("seed", range(30))

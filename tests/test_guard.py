@@ -12,7 +12,7 @@ import psutil
 import pytest
 from running import MIB, python, remorapy
 
-from remorapy.agent.headroom import Headroom, _held_bytes
+from remorapy.agent.watch.headroom import Headroom, _held_bytes
 from remorapy.collect.cgroup import Group
 
 GROW = f"""\

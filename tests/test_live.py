@@ -13,10 +13,10 @@ import pytest
 import records
 from running import MIB, REMORAPY, Output, need, python, remorapy, wait_until
 
+from remorapy.live.follow import Follower
+from remorapy.live.nodes import HISTORY, LiveNode
 from remorapy.record import layout
 from remorapy.record.run import Request
-from remorapy.report.live import Follower
-from remorapy.report.live_nodes import HISTORY, LiveNode
 
 GIB = 1 << 30
 HOLD = """

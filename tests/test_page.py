@@ -8,7 +8,7 @@ from running import MIB, python, remorapy
 
 from remorapy.record.metric import Metric
 from remorapy.record.run import Request
-from remorapy.report import document
+from remorapy.report.html import document
 from remorapy.report.templating import environment
 
 pytest_plugins = ["browser"]

@@ -7,8 +7,8 @@ import pytest
 from records import sample_times, write_node, write_run
 from running import remorapy
 
-from remorapy.report import packing
-from remorapy.report.timeline import outliers
+from remorapy.report.html import packing
+from remorapy.report.html.timeline import outliers
 
 pytest_plugins = ["browser"]
 

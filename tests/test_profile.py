@@ -79,7 +79,7 @@ def test_processes_shorter_than_a_period_and_their_late_threads_count(hot):
     ids=["many CPUs", "many threads", "a long run"],
 )
 def test_a_new_session_takes_over_and_counts_nothing_twice(hot, limits):
-    code = f"import remorapy.cli as c, remorapy.collect.perf_profiler as p; {limits}; c.main()"
+    code = f"import remorapy.cli as c, remorapy.collect.perf.profiler as p; {limits}; c.main()"
     command = [sys.executable, "-Ic", code, *PROFILE, "-o", "out", hot, "3", "late"]
     subprocess.run(command, check=True, capture_output=True)
     functions = by_name(Output("out"))

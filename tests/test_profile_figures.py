@@ -7,7 +7,7 @@ from pytest import approx
 from records import sample_times, write_node, write_run
 from running import Output
 
-from remorapy.collect.perf_tally import Tally
+from remorapy.collect.perf.tally import Tally
 from remorapy.job.figures.profile import kind_of
 from remorapy.record import spool
 from remorapy.report.build import build

@@ -16,7 +16,7 @@ from remorapy.record import layout, spool
 from remorapy.record.run import Run
 
 if TYPE_CHECKING:
-    from remorapy.agent.guard import Guard
+    from remorapy.agent.watch.guard import Guard
 
 _HUNG_AFTER_S = 10.0
 _LAST_SAMPLE_S = 2.0
@@ -78,7 +78,7 @@ class Sampler:
             settings.alert or settings.min_free or settings.prometheus or settings.mode == "MONITOR"
         ):
             return []
-        from remorapy.agent import watchers
+        from remorapy.agent.watch import watchers
 
         self._guard, lanes = watchers.start(self.host, self.probes, self._facts, self.shout)
         return lanes

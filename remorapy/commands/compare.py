@@ -20,7 +20,8 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
 
     from remorapy.job.model import assemble
-    from remorapy.report import comparison, document, overlay
+    from remorapy.report import comparison
+    from remorapy.report.html import document, overlay
 
     wanted = [options.first, *options.others]
     if len(wanted) > len(comparison.LETTERS):

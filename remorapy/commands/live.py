@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("run", nargs="?", metavar="DIR|JOBID", help="default: the newest here")
     directory = _find(parser.parse_args(arguments).run)
 
-    from remorapy.report.live import Follower
+    from remorapy.live.follow import Follower
 
     follower = Follower(directory)
     if not follower.has_ended():

@@ -100,7 +100,7 @@ def _write(job: Job, aggregation: str | None, progress: Callable[[], None], with
     _write_job_file(job, summary_json)
     progress()
     if with_page:
-        from remorapy.report import page
+        from remorapy.report.html import page
 
         layout.publish(f"{directory}/{layout.SUMMARY_HTML}", page.render(job, summary).encode())
     return screen

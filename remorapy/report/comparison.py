@@ -12,7 +12,7 @@ from remorapy.job.model import Job, sum_known
 from remorapy.job.summary import Summary
 from remorapy.reduce.attribution import EXACT, LOWER_BOUND, NODE_WIDE
 from remorapy.report import text
-from remorapy.report.page import is_judged
+from remorapy.report.html.page import is_judged
 from remorapy.report.templating import grouped
 from remorapy.units import quantity
 

@@ -10,7 +10,7 @@ import remorapy.templates
 from remorapy import units
 from remorapy.installation import cache_folder
 from remorapy.messages import printable
-from remorapy.report.packing import columns, embed
+from remorapy.report.html.packing import columns, embed
 from remorapy.scheduler.hosts import fold
 from remorapy.units import quantity
 

@@ -10,7 +10,8 @@ from remorapy import units
 from remorapy.launcher import describe
 from remorapy.messages import Problem, cause, say
 from remorapy.record import layout
-from remorapy.report import document, text
+from remorapy.report import text
+from remorapy.report.html import document
 from remorapy.report.templating import environment
 from remorapy.scaling import analysis
 from remorapy.scaling.plan import Point, label, resource

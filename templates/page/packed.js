@@ -1,4 +1,4 @@
-// Reads what remorapy/report/packing.py wrote.
+// Reads what remorapy/report/html/packing.py wrote.
 
 const embedded = element => JSON.parse(element.querySelector("script").textContent);
 

@@ -1,4 +1,4 @@
-// The charts of metrics: what remorapy/report/timeline.py and overlay.py describe.
+// The charts of metrics: what remorapy/report/html/timeline.py and overlay.py describe.
 
 const MOST_LINES = 8, MOST_ROWS = 256, MOST_NODE_ROWS = 86;
 const DASHES = ["solid", "dash", "dot"];

@@ -4,8 +4,8 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
-from remorapy.collect.gpu_flops import PRECISIONS
-from remorapy.collect.gpu_source import Values
+from remorapy.collect.gpu.flops import PRECISIONS
+from remorapy.collect.gpu.source import Values
 from remorapy.job.model import Job, sum_known
 from remorapy.reduce.digest import Digest
 from remorapy.units import whole

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from remorapy.live.nodes import ENDED, HISTORY, UNREAD, Now, last
 from remorapy.messages import printable
 from remorapy.record.node import Array
 from remorapy.record.run import Run
-from remorapy.report.live_nodes import ENDED, HISTORY, UNREAD, Now, last
 from remorapy.report.text import clip
 from remorapy.units import duration, size
 

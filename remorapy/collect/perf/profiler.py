@@ -12,11 +12,11 @@ import subprocess
 import threading
 import time
 
-from remorapy.collect import perf_program
 from remorapy.collect.collector import Host
-from remorapy.collect.perf_session import Session
-from remorapy.collect.perf_tally import Tally
-from remorapy.collect.perf_tasks import Tasks
+from remorapy.collect.perf import program
+from remorapy.collect.perf.session import Session
+from remorapy.collect.perf.tally import Tally
+from remorapy.collect.perf.tasks import Tasks
 from remorapy.messages import cause
 
 _MOST_HZ, _LEAST_HZ, _NODE_HZ = 199, 23, 4000  # for a thread, and for all CPUs together
@@ -29,7 +29,7 @@ _MOST_THREADS = 1024  # otherwise each has a buffer of its own, in locked memory
 
 
 class Profiler:
-    def __init__(self, host: Host, groups: perf_program.Groups) -> None:
+    def __init__(self, host: Host, groups: program.Groups) -> None:
         self.failure = ""
         self._host = host
         self._groups = groups
@@ -96,7 +96,7 @@ class Profiler:
     def _start(self, pids: set[int]) -> None:
         copied = (os.cpu_count() or 1) * (1 + sum(map(len, self._groups)))
         most = min(_MOST_EVENTS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
-        options = perf_program.event_options(self._groups, self._rate_hz)
+        options = program.event_options(self._groups, self._rate_hz)
         flag, targets, threads = "--pid", sorted(pids), len(self._tasks.all)
         if copied > _MOST_COPIED or copied * threads > most:
             options.append("--per-thread")
@@ -138,7 +138,7 @@ class Profiler:
             self._failures += 1
             if self._failures > 1 and self._groups:
                 self._failures, self._groups = 0, []
-                reason = perf_program.complaint(said)
+                reason = program.complaint(said)
                 self._host.warn("LCPI", f"no LCPI on {self._host.name}: {reason}")
             elif self._failures > 1:
-                self.failure = perf_program.complaint(said)
+                self.failure = program.complaint(said)

@@ -8,8 +8,8 @@ import numpy as np
 from remorapy.job.model import Job
 from remorapy.job.summary import Summary
 from remorapy.record.node import Array
-from remorapy.report import metrics, packing
-from remorapy.report.metrics import Gathered
+from remorapy.report.html import metrics, packing
+from remorapy.report.html.metrics import Gathered
 
 Chart = dict[str, Any]
 

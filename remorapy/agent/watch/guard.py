@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from remorapy.agent.headroom import Headroom, Room
+from remorapy.agent.watch.headroom import Headroom, Room
 from remorapy.collect.collector import Host
 from remorapy.collect.membership import Newcomers, Role
 from remorapy.collect.process import TICK_NS, Process, Stat, read_environment, read_stat

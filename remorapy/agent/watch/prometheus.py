@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from remorapy.agent.meters import Meter, Value
+from remorapy.agent.watch.meters import Meter, Value
 from remorapy.collect.collector import Host, Metric
 from remorapy.collect.process import read_stat
 from remorapy.messages import printable

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from remorapy.collect.perf_program import CLOCK, Groups
+from remorapy.collect.perf.program import CLOCK, Groups
 
 FIELDS = "tid,period,event,ip,sym,dso"  # perf names a function only along with its address
 _SAMPLE = re.compile(rb"^ *(-?\d+) +(\d+) +(\w+): +[0-9a-f]+ (.*?) \(([/\[].*)\)$", re.M)

@@ -15,13 +15,13 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from remorapy.collect import gpu_profilers
 from remorapy.collect.collector import Host
-from remorapy.collect.gpu_means import mean_of_known
-from remorapy.collect.gpu_source import PRESUMED, Values
+from remorapy.collect.gpu import profilers
+from remorapy.collect.gpu.means import mean_of_known
+from remorapy.collect.gpu.source import PRESUMED, Values
 
 if TYPE_CHECKING:
-    from remorapy.collect.gpu_nvml import NvmlCard
+    from remorapy.collect.gpu.nvml import NvmlCard
 
 _ASK_TIMEOUT_S = 5
 _LOOK_EVERY_S = 0.2  # less than a profiler takes to start
@@ -140,8 +140,8 @@ class Dcgm:
             if any(card.uuid not in self._names for card in cards):
                 self._discover(cards)
             if users := _users(cards):
-                self._yield_to(gpu_profilers.named(self._host, users))
-                self._yield_to(gpu_profilers.running(self._host, users))
+                self._yield_to(profilers.named(self._host, users))
+                self._yield_to(profilers.running(self._host, users))
                 self._watch(cards, users)
         except _Refused as refusal:
             self.problem = str(refusal)
@@ -197,7 +197,7 @@ class Dcgm:
             before, users = users, _users(cards)
             if users - before or time.monotonic() >= scan_due_s:
                 scan_due_s = time.monotonic() + _SCAN_EVERY_S
-                self._yield_to(gpu_profilers.running(self._host, users))
+                self._yield_to(profilers.running(self._host, users))
 
     def _take(self, words: list[str]) -> bool:
         """Whether the line was a row such as `GPU 0  0.998  N/A`."""

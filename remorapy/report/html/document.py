@@ -12,7 +12,7 @@ from remorapy import __version__
 from remorapy.installation import cache_folder
 from remorapy.messages import Problem
 from remorapy.record import layout
-from remorapy.report import packing
+from remorapy.report.html import packing
 from remorapy.report.templating import environment
 
 _LIBRARY_PLACE = "<!--plotly-->"  # in page/base.html.j2

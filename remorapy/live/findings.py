@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from remorapy.job.model import Job
+from remorapy.live.nodes import LiveNode
 from remorapy.messages import Problem
 from remorapy.record.manifest import Manifest
 from remorapy.record.node import NodeRecord, SpoolFollower
 from remorapy.reduce import digest
 from remorapy.reduce.node import read_node
-from remorapy.report.live_nodes import LiveNode
 
 _EVERY_S = 3.0
 _REST = 9  # times as long as the work took: a login node is shared

@@ -9,7 +9,8 @@ from remorapy.findings.rule import THRESHOLDS
 from remorapy.job.model import Job
 from remorapy.job.summary import Summary
 from remorapy.reduce.attribution import LOWER_BOUND
-from remorapy.report import document, processes, text, timeline
+from remorapy.report import text
+from remorapy.report.html import document, processes, timeline
 
 _MOST_SPANS = 2000  # more than a chart has pixels
 _MOST_MARKS = 50

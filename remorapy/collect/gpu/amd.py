@@ -6,7 +6,7 @@ from typing import Any
 
 from remorapy.collect.collector import Host, Unavailable
 from remorapy.collect.files import Files, field, integer
-from remorapy.collect.gpu_source import Values
+from remorapy.collect.gpu.source import Values
 
 _KFD = "sys/class/kfd/kfd"
 # By metric: its files, of which the first that can be read counts, and their scale.

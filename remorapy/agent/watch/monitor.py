@@ -6,7 +6,7 @@ import math
 import os
 import time
 
-from remorapy.agent.meters import Meter
+from remorapy.agent.watch.meters import Meter
 from remorapy.collect.collector import Host
 from remorapy.messages import printable
 from remorapy.units import quantity

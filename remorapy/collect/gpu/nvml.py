@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import pynvml
 
-from remorapy.collect import gpu_flops
 from remorapy.collect.collector import Host, Unavailable
-from remorapy.collect.gpu_gpm import Gpm
-from remorapy.collect.gpu_means import Means
-from remorapy.collect.gpu_source import PRESUMED, Values
+from remorapy.collect.gpu import flops
+from remorapy.collect.gpu.gpm import Gpm
+from remorapy.collect.gpu.means import Means
+from remorapy.collect.gpu.source import PRESUMED, Values
 
 if TYPE_CHECKING:
-    from remorapy.collect.gpu_dcgm import Dcgm
+    from remorapy.collect.gpu.dcgm import Dcgm
 
 _POWER_CAP = 0x4
 _SLOWED = 0x8 | 0x20 | 0x40 | 0x80  # hardware slowdown, heat (software, hardware), power brake
@@ -57,7 +57,7 @@ class NvmlCard:
             size = {"sms": parts.multiprocessorCount if whole else 0}
         else:
             size = {"cores": _ask(pynvml.nvmlDeviceGetNumGpuCores, gpu) or 0}
-        self._widths = gpu_flops.per_cycle(name, self.capability, **size)
+        self._widths = flops.per_cycle(name, self.capability, **size)
         self._bus_bits = None if mig else _ask(pynvml.nvmlDeviceGetMemoryBusWidth, gpu)
         memory = self._memory()
         top_mhz = _ask(pynvml.nvmlDeviceGetMaxClockInfo, gpu, pynvml.NVML_CLOCK_SM)
@@ -137,7 +137,7 @@ class NvmlCard:
             return
         if self.capability == (7, 0):  # Volta's tensor cores do nothing else
             values["hmma_active"] = values.get("tensor_active", math.nan)
-        values["flops"] = gpu_flops.rate(self._widths, values)
+        values["flops"] = flops.rate(self._widths, values)
         # Two transfers in each cycle of the memory clock.
         most = _scaled(self._bus_bits, values["memory_clock"] * 2 / 8)
         values["memory_bandwidth"] = values.get("dram_active", math.nan) * most
@@ -196,7 +196,7 @@ class Nvml:
             card.xids = math.nan
         card.gpm = _ask(Gpm, card.gpu, card.mig_id, self._fields)
         if not card.gpm and not self._dcgm:
-            from remorapy.collect.gpu_dcgm import Dcgm
+            from remorapy.collect.gpu.dcgm import Dcgm
 
             self._dcgm = Dcgm(self._host, self._fields)
 

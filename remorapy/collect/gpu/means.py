@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from remorapy.collect.collector import Host
-from remorapy.collect.gpu_source import Values
+from remorapy.collect.gpu.source import Values
 from remorapy.record.schedule import period_at
 
 _STEP = 0.29  # of the period; an even share could fall in step with the GPU's regulator

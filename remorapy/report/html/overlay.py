@@ -7,8 +7,9 @@ import numpy as np
 from remorapy.record.metric import Metric
 from remorapy.record.node import Array
 from remorapy.reduce.samples import combine
-from remorapy.report import comparison, document, metrics, packing, text
+from remorapy.report import comparison, text
 from remorapy.report.comparison import Compared
+from remorapy.report.html import document, metrics, packing
 from remorapy.report.templating import environment
 
 _NEVER_ADDED = ("ratio", "C", "Hz")

@@ -7,8 +7,8 @@ import signal
 import subprocess
 import time
 
-from remorapy.collect import perf_program
-from remorapy.collect.perf_tally import FIELDS
+from remorapy.collect.perf import program
+from remorapy.collect.perf.tally import FIELDS
 
 # Small buffers fit any limit on locked memory, and are handed on every few seconds.
 _RECORD = "record -o - --no-buildid --no-buildid-cache --no-bpf-event --timestamp --mmap-pages 8"
@@ -30,9 +30,7 @@ class Session:
     def _start(self, arguments: list[str], source: int) -> None:
         self.fd, its_output = os.pipe()
         try:
-            self.programs.append(
-                perf_program.start(arguments, source, its_output, self._its_errors)
-            )
+            self.programs.append(program.start(arguments, source, its_output, self._its_errors))
         finally:
             os.close(its_output)
 
@@ -57,8 +55,8 @@ class Session:
 
     def close(self) -> bytes:
         """Kills the programs, without reaping them. Returns their error output."""
-        for program in self.programs:
-            os.kill(program.pid, signal.SIGKILL)
+        for process in self.programs:
+            os.kill(process.pid, signal.SIGKILL)
         said = b""
         with contextlib.suppress(BlockingIOError):
             said = os.read(self._errors, 4096)

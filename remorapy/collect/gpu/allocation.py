@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from remorapy.collect.collector import Host
-from remorapy.collect.gpu_source import Card, Source
+from remorapy.collect.gpu.source import Card, Source
 from remorapy.collect.process import read_environment, variable
 from remorapy.record.run import MARKER
 

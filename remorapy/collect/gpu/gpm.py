@@ -8,7 +8,7 @@ from typing import Any
 
 import pynvml
 
-from remorapy.collect.gpu_source import Values
+from remorapy.collect.gpu.source import Values
 
 _PERCENT, _MIB = 0.01, 1 << 20
 # By DCGM field: GPM's metric, and what turns it into a ratio or bytes per second.

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from remorapy.agent.alerts import Alerts
-from remorapy.agent.guard import Guard
 from remorapy.agent.lanes import Lane, Step
-from remorapy.agent.meters import Meter
-from remorapy.agent.monitor import METRICS, Monitor
 from remorapy.agent.probe import Probe
+from remorapy.agent.watch.alerts import Alerts
+from remorapy.agent.watch.guard import Guard
+from remorapy.agent.watch.meters import Meter
+from remorapy.agent.watch.monitor import METRICS, Monitor
 from remorapy.collect.collector import Host
 from remorapy.messages import cause
 
@@ -37,7 +37,7 @@ def start(
         wanted |= set(METRICS)
         work["writing monitor.txt"] = Monitor(host, meters).append
     if settings.prometheus:
-        from remorapy.agent.prometheus import Textfile
+        from remorapy.agent.watch.prometheus import Textfile
 
         work["--prometheus"] = Textfile(host, settings.prometheus, meters, facts).update
     for probe in probes:

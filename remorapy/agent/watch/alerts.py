@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from remorapy.agent.meters import Value
 from remorapy.agent.probe import Probe
+from remorapy.agent.watch.meters import Value
 from remorapy.alert_rule import Rule
 from remorapy.collect.collector import Host
 from remorapy.record.schedule import period_at

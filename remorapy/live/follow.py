@@ -4,11 +4,11 @@ import json
 import os
 import time
 
+from remorapy.live import view
+from remorapy.live.findings import LiveFindings
+from remorapy.live.nodes import ENDED, LiveNode, Now
+from remorapy.live.view import Line
 from remorapy.record import layout, manifest
-from remorapy.report import live_view
-from remorapy.report.live_findings import LiveFindings
-from remorapy.report.live_nodes import ENDED, LiveNode, Now
-from remorapy.report.live_view import Line
 
 _PIPE_WIDTH = 80
 _REFRESH_S = 1.0
@@ -38,11 +38,11 @@ class Follower:
         return all(now.trouble == ENDED for now in self._now())
 
     def _finding_lines(self, width: int) -> list[Line]:
-        return live_view.finding_lines(self._findings.findings, self._findings.elapsed_s, width)
+        return view.finding_lines(self._findings.findings, self._findings.elapsed_s, width)
 
     def compose(self, width: int, height: int) -> list[Line]:
         findings = self._finding_lines(width)
-        return live_view.screen(self._recorded.run, self._now(), findings, width, height)
+        return view.screen(self._recorded.run, self._now(), findings, width, height)
 
     def print_once(self) -> bool:
         """Whether the job still runs. The nodes come at once; findings may take a while."""
@@ -50,8 +50,8 @@ class Follower:
         if self.has_ended():
             return False
         nodes = self._now()
-        _print(live_view.node_lines(self._recorded.run, nodes, _PIPE_WIDTH))
-        _print([Line(""), *live_view.alert_lines(nodes)])
+        _print(view.node_lines(self._recorded.run, nodes, _PIPE_WIDTH))
+        _print([Line(""), *view.alert_lines(nodes)])
         while self._findings.findings is None:
             self._findings.step()
         _print(self._finding_lines(_PIPE_WIDTH))
@@ -59,7 +59,7 @@ class Follower:
 
     def watch(self) -> None:
         """Until the job ends or the user has seen enough."""
-        from remorapy.report.live_terminal import Terminal
+        from remorapy.live.terminal import Terminal
 
         terminal = Terminal(self.compose)
         with terminal.taken():

@@ -1,0 +1,1 @@
+"""What acts on the readings while the job runs. A default run imports none of it."""

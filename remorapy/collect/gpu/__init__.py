@@ -1,0 +1,1 @@
+"""The GPU collector's sources, and which cards are the job's."""

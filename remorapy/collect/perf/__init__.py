@@ -1,0 +1,1 @@
+"""Drives Linux perf for `--profile`."""

@@ -1,0 +1,1 @@
+"""`remorapy live`: a running job on a terminal."""

@@ -1,0 +1,1 @@
+"""The HTML pages: their charts and tables, packed into one file."""
