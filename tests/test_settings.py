@@ -66,13 +66,13 @@ def test_the_order_of_precedence():
 def test_remoras_variables():
     env = {"REMORA_MODULES": "MEMORY, eth impi", "REMORA_PLOT_RESULTS": "0", "REMORA_TMPDIR": "tmp"}
     result = remorapy("true", env=env)
-    assert set(result.node["collectors"]) == {"memory", "ethernet"}
+    assert set(result.node["collectors"]) == {"memory", "ethernet", "marks"}
     assert result.summary["cpu_s"] is None
     assert not (result.directory / "remora_summary.html").exists()
     assert list(result.directory.glob("nodes/*.h5"))
     assert list(Path("tmp").iterdir()) == []
     basic = remorapy("--no-html", "true", env={"REMORA_MODE": "basic"})
-    assert set(basic.node["collectors"]) == {"cpu", "memory", "processes"}
+    assert set(basic.node["collectors"]) == {"cpu", "memory", "processes", "marks"}
     assert "numa" not in remorapy("--no-html", "--collectors", "-numa", "true").node["collectors"]
 
 

@@ -63,8 +63,10 @@ def test_a_corrupted_spool_never_passes_for_whole():
         Path("changed").write_bytes(changed)
         follower = SpoolFollower("changed")
         if record := follower.record():
-            assert_is_a_beginning(record, whole)
-            assert record.end is None
+            for name, raw in record.raw.items():  # frames after the damage are read too
+                kept = np.isin(whole.raw[name].time_s, raw.time_s)
+                assert np.array_equal(raw.values, whole.raw[name].values[kept], equal_nan=True)
+            assert record.end is None or record.damage
         named += bool(follower.damage)
     assert named > 0.9 * len(places(data))  # a wrong length looks like a frame still being written
 

@@ -174,13 +174,14 @@ def test_a_terminal_with_job_control():
     pid, terminal = pty.fork()
     if not pid:
         os.execvp("bash", ["bash", "--norc", "-i"])
-    screen = bytearray()
+    screen, poll = bytearray(), select.poll()
+    poll.register(terminal, select.POLLIN)
 
     def expect(keys, text):
         start = len(screen)
         os.write(terminal, keys)
         while text not in screen[start:]:
-            assert select.select([terminal], [], [], 60)[0], screen
+            assert poll.poll(60_000), screen
             screen.extend(os.read(terminal, 4096))
 
     try:

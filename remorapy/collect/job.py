@@ -184,10 +184,11 @@ class JobProcesses:
 
     def _consider(self, stat: Stat, first_look: bool) -> None:
         role, environment = self.membership.role(stat, self.processes)
+        is_launchers = stat.parent == self.membership.launcher
         if role is Role.JOB:
             self._bystanders.pop(stat.pid, None)
             self._adopt(stat, environment)
-        elif first_look and self._sample > 1 and role is not Role.MONITOR:
+        elif first_look and role is not Role.MONITOR and (self._sample > 1 or is_launchers):
             # Between fork and exec it has neither its cgroup nor its environment yet.
             self._doubted.add(stat.pid)
             self._newcomers.look_again(stat.pid)

@@ -16,7 +16,7 @@ _BEGUN_SIBLING_S = 3.0  # thousands of ranks are asking the same file system
 
 
 def default_name(run: Run) -> str:
-    job_id = re.sub(r"[^\w.+-]+", "_", run.request.job_id or "").strip("_")
+    job_id = run.request.job_id and re.sub(r"[^\w.+-]+", "_", run.request.job_id).strip("_")
     return os.path.abspath(f"remora_{job_id or time.strftime('%Y%m%d-%H%M%S')}")
 
 

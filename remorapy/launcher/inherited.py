@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import errno
 import os
-import re
 import resource
 import signal
 from typing import NamedTuple, NoReturn
@@ -39,10 +38,11 @@ class Inherited(NamedTuple):
         """Also makes this process safe to work in, whatever it was given."""
         handover = os.environ.pop(_HANDOVER, "")
         if handover:
-            status, _, environment = _read(int(handover)).partition(b"\0")
+            given = _read(int(handover))
         else:
-            status, environment = _read("/proc/self/status"), _read("/proc/self/environ")
-        fields = dict(re.findall(rb"^(PPid|SigIgn|SigBlk):\s*(\w+)", status, re.M))
+            given = _read("/proc/self/environ") + _read("/proc/self/status")
+        *environment, status = given.split(b"\0")
+        fields = dict(line.partition(b":")[::2] for line in status.splitlines())
         ignored, blocked = (
             {number for number in CATCHABLE if int(fields.get(name, b"0"), 16) >> (number - 1) & 1}
             for name in (b"SigIgn", b"SigBlk")
@@ -65,7 +65,7 @@ class Inherited(NamedTuple):
             pass
         os.close(spare)
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-        return cls(environment.split(b"\0")[:-1], ignored, blocked, descriptors, limits)
+        return cls(environment, ignored, blocked, descriptors, limits)
 
     def with_variables(self, variables: dict[str, str]) -> "Inherited":
         ours = tuple(os.fsencode(f"{name}=") for name in variables)

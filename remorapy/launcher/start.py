@@ -44,6 +44,15 @@ def _describe(
     return run._replace(directory=settings.output or directory.default_name(run))
 
 
+def _wait_s(run: Run, settings: Settings) -> float:
+    if run.launch not in ("local", "ranks"):
+        return _AGENT_WAIT_S
+    # Here our own account has all that the job does, so a forked agent may start beside it. It
+    # must come first only if asked to meet the job's first call, or to read another root.
+    asked = (settings.mpi_stats, settings.gpu_trace, settings.profile, settings.min_free)
+    return _LOCAL_AGENT_WAIT_S * (any(asked) or settings.sysroot != "/" or run.attached is not None)
+
+
 def start(
     argv: list[str],
     settings: Settings,
@@ -58,7 +67,7 @@ def start(
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     is_follower = run.launch == "ranks" and os.environ.get("SLURM_LOCALID") != "0"
     fleet = Fleet([] if is_follower else links.routes(run, allocation, settings))
-    wait_s = _LOCAL_AGENT_WAIT_S if run.launch in ("local", "ranks") else _AGENT_WAIT_S
+    wait_s = _wait_s(run, settings)
     fleet.wait_for(lambda: fleet.ready, min(wait_s, began_s + _AGENT_WAIT_S - time.monotonic()))
     if settings.verbose:
         waited_s = time.monotonic() - began_s
