@@ -113,23 +113,27 @@ class JobProcesses:
         gone = []
         sample, few = self._sample, len(self.processes) <= _FEW
         paging = few or self.memory.may_have_moved()
-        thorough, refresh_turn = forks or paging, sample % _REFRESH_EVERY
+        thorough, turn = forks or few, sample % _REFRESH_EVERY
         clock_ns, pread, ran_ns = time.clock_gettime_ns, os.pread, 0
         for p in self.processes.values():
             try:
                 cpu_ns = clock_ns(p.clock)
-                if sample < p.next_detail:
-                    if cpu_ns == p.cpu_ns:
-                        continue
-                    refresh = p.pid % _REFRESH_EVERY == refresh_turn
-                    quiet = not (thorough or refresh or p.has_children) and p.io_fd >= 0
-                    if quiet and pread(p.io_fd, 256, 0) == p.io_text:
+                if sample >= p.next_detail:
+                    self._read(p, cpu_ns, True, True, True)
+                elif cpu_ns != p.cpu_ns:
+                    look = paging or p.pid % _REFRESH_EVERY == turn
+                    if (
+                        thorough
+                        or p.has_children
+                        or (look and (cpu_ns >= p.status_due_ns or p.statm_fd < 0))
+                        or (look and pread(p.statm_fd, 256, 0) != p.statm_text)
+                        or p.io_fd < 0
+                        or pread(p.io_fd, 256, 0) != p.io_text
+                    ):
+                        self._read(p, cpu_ns, thorough, look, few)
+                    else:
                         ran_ns += cpu_ns - p.cpu_ns
                         p.cpu_ns = cpu_ns
-                        continue
-                    self._read(p, cpu_ns, forks or few, paging or refresh, few)
-                else:
-                    self._read(p, cpu_ns, True, True, True)
             except PermissionError:  # it has become a zombie, or setuid
                 p.io_fd = -1
             except OSError:

@@ -113,9 +113,11 @@ class Process:
         self.inherited_bytes = 0  # of its anonymous pages, those that others may hold too
 
         self._fds: dict[str, int] | None = {} if keep_open else None
-        self.io_fd, self.io_text = -1, b""  # for a look at whether `read_io` is needed
-        self._statm = b""
-        self._status_cpu_ns = self._detail_cpu_ns = -_SPIKE_NS
+        # For a quick look at whether `read_io` and `read_memory` would find anything new.
+        self.io_fd, self.io_text, self.statm_fd, self.statm_text = -1, b"", -1, b""
+        self.status_due_ns = 0
+        self._memory_lines = b""
+        self._detail_cpu_ns = -_SPIKE_NS
 
     def close(self) -> None:
         for fd in (self._fds or {}).values():
@@ -142,8 +144,8 @@ class Process:
         before, self.stat = self.stat, stat
         if (stat.name, stat.forked) != (before.name, before.forked):
             self.read_rank(read_environment(self.pid))
-        if not stat.forked:
-            self.inherited_bytes = 0
+        if self.inherited_bytes and not stat.forked:
+            self.inherited_bytes, self._memory_lines = 0, b""
 
     def read_rank(self, environment: bytes) -> None:
         names = RANK_VARIABLES + ("SLURM_PROCID",) * (b"\0SLURM_STEP_ID=" in environment)
@@ -171,27 +173,33 @@ class Process:
         return True
 
     def read_memory(self, cpu_ns: int, always: bool) -> bool:
-        """Whether it may have changed."""
-        if always or cpu_ns - self._status_cpu_ns >= _SPIKE_NS:
-            self._statm = b""
+        """Whether it changed."""
+        if always or cpu_ns >= self.status_due_ns:
+            self.statm_text = b""
         else:
             statm = self._read("statm")
-            if statm == self._statm:
+            self.statm_fd = self._fds["statm"] if self._fds else -1
+            if statm == self.statm_text:
                 return False
-            self._statm = statm
-        self._status_cpu_ns = cpu_ns
-        self._take_status(self._read("status"))
+            self.statm_text = statm
+        self.status_due_ns = cpu_ns + _SPIKE_NS
+        status = self._read("status")
+        self.threads = max(self.threads, field(status, b"Threads:") or 1)
+        start = status.find(b"\nVmSize:")  # a zombie has no such lines
+        lines = status[start : status.find(b"\nThreads:")] if start > 0 else b""
+        if lines == self._memory_lines:
+            self.file_growth_bytes = 0
+            return False
+        self._memory_lines = lines
+        self._take_memory(lines.split())
         return True
 
-    def _take_status(self, status: bytes) -> None:
-        # These lines all read "Label: number kB". A zombie has none.
-        start = status.find(b"\nVmSize:")
-        words = status[start : start + 480].split()
+    def _take_memory(self, words: list[bytes]) -> None:
+        """The lines of interest all read "Label: number kB"."""
         kib = dict(zip(words[::3], words[1::3], strict=False)).get
         anon, shmem, file, high_water, self.virtual_bytes, self.swap_bytes, huge = [
             1024 * int(kib(label, 0)) for label in _MEMORY_LABELS
         ]
-        self.threads = max(self.threads, field(status, b"Threads:") or 1)
         self.anon_bytes, self.shared_bytes = anon, shmem + huge
         if not high_water:
             return
