@@ -33,7 +33,7 @@ def parse_seconds(text: str) -> float:
 
 def number(value: float) -> str:
     """Three significant digits, and no exponent."""
-    if abs(value) >= 99.95 or value == round(value):
+    if abs(value) >= 99.95 or math.isclose(value, round(value), rel_tol=1e-6):
         return f"{value:.0f}"
     return f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"
 

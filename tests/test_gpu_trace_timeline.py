@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from remorapy.collect import trace_timeline
-from remorapy.collect.trace_format import COPY, KERNEL, OPERATION
+from remorapy.collect.trace import timeline as trace_timeline
+from remorapy.collect.trace.format import COPY, KERNEL, OPERATION
 
 
 def timeline_of(rows, batch):

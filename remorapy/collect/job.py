@@ -237,8 +237,9 @@ class JobProcesses:
         return PAGE_BYTES * sum(int(pages[1]) - int(pages[2]) for pages in sizes)
 
     def ended(self) -> bool:
-        """Whether every process that was seen is gone. Safe from any thread."""
-        stats = (read_stat(pid) for pid in list(self.processes))
+        """Whether the command, and every process that was seen, is gone. Safe from any thread."""
+        command = self.membership.launcher and not self.seen and self.membership.job_pid
+        stats = map(read_stat, [command] if command else list(self.processes))
         return not any(stat and not stat.zombie for stat in stats)
 
     def pids(self) -> set[int]:

@@ -89,7 +89,9 @@ class Membership:
         if stat.parent in job or stat.pid == self._run.attached:
             return Role.JOB, read_environment(stat.pid)
         is_new = stat.started_ticks >= self._since_ticks
-        adopted = stat.parent == self.launcher
+        # Should the launcher die before we have seen the command, that has another parent.
+        is_command = bool(self.launcher) and stat.pid == self.job_pid
+        adopted = is_command or stat.parent == self.launcher
         if self._run.launch == "local" and not adopted:
             return Role.STRANGER, b""
 
@@ -106,7 +108,7 @@ class Membership:
             )  # a copy of the launcher: the job before its exec, or a helper
         if adopted and environment == b"\0" and (stat.zombie or stat.name == b"cat"):
             return Role.STRANGER, b""  # on its way out: the launcher knows whose it was
-        if marker == self._run.id or (adopted and stat.pid == self.job_pid):
+        if marker == self._run.id or is_command:
             return Role.JOB, environment
         if self._run.attached == 0 and in_job and marker != MONITOR:
             return Role.JOB, environment

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from remorapy.collect import trace_store
+from remorapy.collect.trace import store
 from remorapy.export.sqlite import Table
 from remorapy.messages import say
 from remorapy.results import Results
@@ -14,7 +14,7 @@ _KERNEL = ("name", "symbol")
 
 def records(results: Results) -> Iterator[dict[str, Any]]:
     for node in results.job.nodes:
-        yield from trace_store.read(results.directory, node.name, node.zero_s)
+        yield from store.read(results.directory, node.name, node.zero_s)
 
 
 def tell_if_partial(results: Results, count: int) -> None:

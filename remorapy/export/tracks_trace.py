@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from remorapy.collect import trace_store
+from remorapy.collect.trace import store
 from remorapy.export.perfetto import Event, Tracks
 from remorapy.export.tables_trace import tell_if_partial
 from remorapy.results import Results
@@ -17,7 +17,7 @@ def events(results: Results, tracks: Tracks) -> Iterator[Event]:
         return
     traced, count = {gpu["node"] for gpu in trace["gpus"]}, 0
     for node in (node for node in results.job.nodes if node.name in traced):
-        stored = trace_store.read(results.directory, node.name, node.zero_s)
+        stored = store.read(results.directory, node.name, node.zero_s)
         rows = list(itertools.islice(stored, _MOST_SLICES // len(traced)))
         count += len(rows)
         free_s: dict[str, list[float]] = {}  # even in one stream, kernels may overlap

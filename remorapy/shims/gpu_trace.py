@@ -60,9 +60,8 @@ def variables(command: list[str], environment: Mapping[str, str]) -> dict[str, s
         if environment.get(name):
             raise Problem(f"a profiler is attached already ({name} is set)")
     # ncu refuses to start beside another tool, and would fail the job.
-    texts = [os.fsencode(" ".join(command)), *map(profilers._script, command[:32])]
-    if profiler := profilers._PROGRAM.search(b"\n".join(texts)):
-        raise Problem(f"the command runs {profiler[1].decode()}, and CUDA serves one profiler")
+    if profiler := profilers.in_command(command, ["."]):
+        raise Problem(f"the command runs {profiler}, and CUDA serves one profiler")
     cupti, folders = find_cupti(environment)
     path = "".join(f"\\{byte:03o}" for byte in os.fsencode(cupti))
     source = f'#define CUPTI_LIBRARY "{path}"\n{_source()}'

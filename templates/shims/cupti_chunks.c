@@ -1,5 +1,5 @@
 /* How records leave the process: in numbered files in the node's memory, which the agent's worker
- * reads and removes. remorapy/collect/trace_format.py has the same layout. */
+ * reads and removes. remorapy/collect/trace/format.py has the same layout. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>

@@ -27,14 +27,17 @@ def _script(path: str) -> bytes:
     return re.sub(rb"(?m)^\s*#.*", b"", text) if is_script else b""
 
 
-def named(host: Host, gpu_pids: set[int]) -> str | None:
-    """On the command line, or in a script that is: it may be started later."""
-    words = host.run.command
-    # The agent's own directory is not the job's.
-    folders = [f"/proc/{pid}/cwd" for pid in sorted(host.job.pids() or gpu_pids)[:1]]
+def in_command(words: list[str], folders: list[str]) -> str | None:
+    """On the command line, or in a script that it names, in one of these folders."""
     paths = [os.path.join(folder, word) for folder in folders for word in words[:_SCRIPT_WORDS]]
-    match = _PROGRAM.search(b"\n".join([" ".join(words).encode(), *map(_script, paths)]))
+    match = _PROGRAM.search(b"\n".join([os.fsencode(" ".join(words)), *map(_script, paths)]))
     return match[1].decode() if match else None
+
+
+def named(host: Host, gpu_pids: set[int]) -> str | None:
+    """One that the job may start later. The agent's own directory is not the job's."""
+    folders = [f"/proc/{pid}/cwd" for pid in sorted(host.job.pids() or gpu_pids)[:1]]
+    return in_command(host.run.command, folders)
 
 
 def running(host: Host, gpu_pids: set[int]) -> str | None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from remorapy.collect.trace_format import SET, TO_GPU, TO_HOST
+from remorapy.collect.trace.format import SET, TO_GPU, TO_HOST
 from remorapy.findings.case import Case
 from remorapy.findings.rule import Finding, rule
 from remorapy.units import duration, number, percent, size

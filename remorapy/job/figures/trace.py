@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Any
 
-from remorapy.collect.trace_format import SET, TO_GPU, TO_HOST
+from remorapy.collect.trace.format import SET, TO_GPU, TO_HOST
 from remorapy.job.model import Job
 from remorapy.marks import OTHERS
 from remorapy.reduce.digest import Digest

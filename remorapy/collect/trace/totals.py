@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from remorapy.collect.trace_format import KERNEL, Operations, copy_words
-from remorapy.collect.trace_timeline import Timeline
+from remorapy.collect.trace.format import KERNEL, Operations, copy_words
+from remorapy.collect.trace.timeline import Timeline
 from remorapy.marks import OTHERS
 
 _MOST_NAMES = 20_000  # a program that compiles kernels as it goes may have no end of them

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from remorapy.collect.trace_format import KERNEL, OPERATION, Operations, copy_words
-from remorapy.collect.trace_totals import Totals
+from remorapy.collect.trace.format import KERNEL, OPERATION, Operations, copy_words
+from remorapy.collect.trace.totals import Totals
 from remorapy.marks import OTHERS
 from remorapy.record import layout, spool
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from remorapy.collect.trace_format import KERNEL, Operations, crosses_the_bus, joined
+from remorapy.collect.trace.format import KERNEL, Operations, crosses_the_bus, joined
 
 # Operations arrive when they have ended, and from several processes. So many wait for the late.
 _HELD = 1 << 18

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from remorapy.collect import trace_format as codes
-from remorapy.collect.trace_ranges import Ranges
-from remorapy.collect.trace_store import Store
-from remorapy.collect.trace_totals import Totals
+from remorapy.collect.trace import format as codes
+from remorapy.collect.trace.ranges import Ranges
+from remorapy.collect.trace.store import Store
+from remorapy.collect.trace.totals import Totals
 from remorapy.record import spool
 
 _LOOK_EVERY_S = 0.25

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from remorapy import marks
-from remorapy.collect.trace_format import END, POP, PUSH, START, Note
+from remorapy.collect.trace.format import END, POP, PUSH, START, Note
 
 # NVIDIA's libraries put a range around each of their calls. Those are not the job's phases.
 _LIBRARIES = (b"nccl", b"cccl", b"cublas", b"cudnn", b"cufft", b"cufile", b"cusolver", b"cusparse")

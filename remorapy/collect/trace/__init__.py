@@ -1,0 +1,1 @@
+"""Sums and stores the records that the `--gpu-trace` shim writes."""
