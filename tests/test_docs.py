@@ -12,7 +12,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
+    return [text for kind, text in found if kind == language]
 
 
 def test_the_table_of_settings_is_current():
@@ -39,3 +40,18 @@ def test_the_config_files_shown_are_accepted(page):
             Path("site.toml").write_text(config)
             result = remorapy("--no-html", "true", env={"REMORA_SITE_CONFIG": "site.toml"})
             assert [line for line in result.warnings if "ignoring" in line] == []
+
+
+def test_every_command_line_shown_runs_in_a_job(cluster):
+    """But for synopses, and `attach`, which needs another job to be running."""
+    shown = [block for page in PAGES for kind in ("", "bash") for block in blocks(page, kind)]
+    lines = sorted(set(re.findall(r"^(?:\w+=\w+ )?remorapy [^:\n]*$", "".join(shown), re.M)))
+    lines = [line for line in lines if "[" not in line and " attach " not in line]
+    assert len(lines) > 12
+    script = "\n".join(f"({line}\n) </dev/null || echo FAILED {n}" for n, line in enumerate(lines))
+    script = script.replace("| less", "| cat").replace("/var/lib/prometheus/node-exporter", ".")
+    cluster.write("app", "#!/bin/sh\nsleep 0.1\n")
+    earlier = "for d in remora_7306879 DIR before after; do remorapy -o $d ./app; done"
+    log = cluster.job(f"{earlier}\n{script}\necho END", "-N1", "-n2", "--mem=1500M").stdout
+    assert [lines[int(n)] for n in re.findall(r"^FAILED (\d+)", log, re.M)] == []
+    assert log.endswith("END\n")

@@ -7,7 +7,6 @@ import pytest
 from running import ROOT, Output, remorapy
 
 KEYS = (
-    "command",
     "exit_code",
     "complete",
     "elapsed_s",
