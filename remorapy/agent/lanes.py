@@ -17,7 +17,7 @@ STUCK_AFTER_S = 0.3
 
 class Step(NamedTuple):
     name: str
-    run: Callable[[], None]  # never raises
+    run: Callable[[], bool | None]  # never raises; True if it need not be run again
 
 
 class Lane:
@@ -40,18 +40,22 @@ class Lane:
             began_s = time.monotonic()
             if self._late_s and not is_last:
                 time.sleep(self._late_s)
-            while step := self._advance():
-                step.run()
-            if is_last:
+            is_over: bool | None = False
+            while step := self._advance(is_over):
+                is_over = step.run()
+            if is_last or not self._steps:
                 return
             while not host.stopping:
                 left_s = next_due_s(began_s - host.zero_s, host.settings.period) - host.elapsed_s()
                 if left_s <= 0 or not self._alarm.acquire(timeout=left_s):
                     break
 
-    def _advance(self) -> Step | None:
+    def _advance(self, drop_last: bool | None) -> Step | None:
         with self._lock:
-            self._position += self._since_s is not None
+            if drop_last:
+                del self._steps[self._position]
+            else:
+                self._position += self._since_s is not None
             if self._position >= len(self._steps):
                 self._position, self._since_s = 0, None
                 return None

@@ -31,7 +31,8 @@ class Probe:
         self._pack = struct.Struct("").pack
         self._due_s = 0.0
 
-    def sample(self) -> None:
+    def sample(self) -> bool:
+        """Whether there is nothing more to read."""
         try:
             if not self._opened:
                 self._opened = True
@@ -46,6 +47,7 @@ class Probe:
         except (Exception, SystemExit) as error:  # noqa: BLE001 - a collector may not end the agent
             self._set_status(self.name, f"failed: {cause(error)}")
             self._warn(f"the {self.name} collector failed on {self._host.name}: {cause(error)}")
+        return self._collector is None
 
     def _warn(self, text: str) -> None:
         self._host.warn(f"collector {self.name}", text)

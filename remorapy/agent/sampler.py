@@ -58,11 +58,10 @@ class Sampler:
                     f"collector {name}", f"can't load the {name} collector: {cause(error)}"
                 )
         watching = self._start_watchers()
-        pending = [on_first_sample]
 
-        def announce() -> None:
-            if pending:
-                pending.pop()()
+        def announce() -> bool:
+            on_first_sample()
+            return True
 
         steps = [Step(p.name, p.sample) for p in self.probes if not p.kind.own_thread]
         steps += [Step(_SPOOL, self._flush), Step("announce", announce)]
