@@ -92,7 +92,8 @@ def main():
     parser.add_argument("--remora", type=Path, help="the prefix of a REMORA installation")
     parser.add_argument("--tools", nargs="+", choices=[*peers.WRAPPERS, *peers.WATCHERS])
     parser.add_argument("--parts", nargs="+", choices=["sampling", "wall", "long"])
-    parser.add_argument("--seconds", type=int, default=20, help="of each sampling measurement")
+    parser.add_argument("--processes", type=int, nargs="+", choices=[1, 128, 1024])
+    parser.add_argument("--seconds", type=int, default=10, help="of each sampling measurement")
     parser.add_argument("--call", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.call:
@@ -121,6 +122,7 @@ def main():
                 rows = [
                     (f"{n} {habit}", figure(key, 1, "measure_sampling", n, habit, options.seconds))
                     for n, habit in LOADS
+                    if n in (options.processes or [n])
                 ]
                 table(title, tools, rows)
         rows = []

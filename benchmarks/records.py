@@ -6,13 +6,12 @@ decides how well a record compresses. `python benchmarks/records.py DIR NODES HO
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
 from remorapy.collectors.processes import COLUMNS
 
-from remorapy.record import hdf5, layout, spool
+from remorapy.record import hdf5, layout
 from remorapy.record.phases import EVENT
 from remorapy.record.run import Request
 from remorapy.reduce import digest
@@ -93,19 +92,15 @@ def _processes(now_s, random):
     return {"processes": {"columns": COLUMNS, "rows": rows}}
 
 
-def _append_tables(path, elapsed_s, random):
+def _append_tables(writer, elapsed_s, random):
     """An agent writes its table of processes again and again. Then it ends the spool."""
-    with tempfile.TemporaryDirectory() as folder:
-        writer, now_s = spool.Writer(), 1.0
-        writer.create(f"{folder}/tail")
-        while now_s < elapsed_s:
-            now_s = min(elapsed_s, now_s + max(10, now_s / 100))
-            writer.add("facts", _processes(now_s, random))
-            writer.flush()
-        writer.add("end", "stopped")
+    now_s = 1.0
+    while now_s < elapsed_s:
+        now_s = min(elapsed_s, now_s + max(10, now_s / 100))
+        writer.add("facts", _processes(now_s, random))
         writer.flush()
-        with open(path, "ab") as file:
-            file.write(Path(f"{folder}/tail").read_bytes().partition(b"\n")[2])
+    writer.add("end", "stopped")
+    writer.flush()
 
 
 def start_job(directory, node_count, elapsed_s):
@@ -134,8 +129,8 @@ def write_spool(run, name, elapsed_s, seed):
         (at_s, {"kind": EVENT, "action": "mark", "name": phase, "at_s": at_s, "value_s": at_s - 60})
         for at_s, phase in marks
     ]
-    write_node(run, name, time_s, _readings(time_s, random), facts, events, end=None)
-    _append_tables(layout.node_file(run.directory, name, "spool"), elapsed_s, random)
+    writer = write_node(run, name, time_s, _readings(time_s, random), facts, events, end=None)
+    _append_tables(writer, elapsed_s, random)
 
 
 def write_job(directory, node_count, elapsed_s, with_samples=True, distinct=4):

@@ -83,3 +83,4 @@ def write_node(run, name, time_s, values, facts=None, events=(), end="stopped"):
     if end:
         writer.add("end", end)
     writer.flush()
+    return writer
