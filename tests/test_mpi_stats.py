@@ -158,7 +158,7 @@ def test_on_the_cluster(cluster, library, launcher):
     result = cluster.job(script, "-N3", "--ntasks-per-node=1")
     check_the_wait(result, (cluster.cwd / "out").read_text().splitlines())
     assert [row["node"] for row in result.summary["mpi"]["by_rank"]] == ["n1", "n2", "n3"]
-    assert "remora" not in cluster.root("n2", "ls", "/dev/shm").stdout
+    assert result.job.run.id not in cluster.root("n2", "ls", "/dev/shm").stdout
 
 
 def test_a_killed_job_keeps_its_counts_and_the_call_it_hung_in():
