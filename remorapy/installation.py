@@ -3,7 +3,10 @@
 import os
 import sys
 
-_SCRIPT = os.path.abspath(sys.argv[0]) if sys.argv else ""
+_BY_COMMAND = bool(sys.argv) and os.path.basename(sys.argv[0]) == "remorapy-python"
+_SCRIPT = os.path.abspath(
+    sys.argv[0] if _BY_COMMAND else f"{os.path.dirname(__file__)}/__main__.py"
+)
 
 
 def own_command(subcommand: str) -> list[str]:
@@ -11,8 +14,7 @@ def own_command(subcommand: str) -> list[str]:
 
 
 def prefix() -> str:
-    in_bin = os.path.basename(_SCRIPT) == "remorapy-python"
-    return os.path.dirname(os.path.dirname(_SCRIPT)) if in_bin else sys.prefix
+    return os.path.dirname(os.path.dirname(_SCRIPT)) if _BY_COMMAND else sys.prefix
 
 
 def cache_folder() -> str | None:
