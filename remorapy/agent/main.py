@@ -177,7 +177,9 @@ class Agent:
         if in_doubt and os.path.exists(f"{self._run.directory}/{layout.RUN}"):
             from remorapy.report.rescue import rescue
 
-            rescue(self._run, to_log=is_gone)
+            # A forked agent sees its launcher's death; one that is only busy prints the summary.
+            is_busy = self._run.launch == "local" and not self._orphaned
+            rescue(self._run, to_log=is_gone and not is_busy)
 
 
 def _never_outlive_parent() -> None:
