@@ -18,7 +18,7 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 # mypy and import-linter can't follow package_dir, so they get the installed copy.
 	cd $(VENV) && $(BIN)/mypy --config-file "$(CURDIR)/pyproject.toml" -p remorapy
-	cd $(VENV) && $(BIN)/lint-imports --config "$(CURDIR)/pyproject.toml" --no-cache
+	cd $(VENV) && $(BIN)/lint-imports --no-cache "$(CURDIR)/pyproject.toml"
 
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/overhead.py

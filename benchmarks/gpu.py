@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from remorapy.collect.process import cpu_clock
+from remorapy.collect.processes.process import cpu_clock
 from remorapy.job.model import assemble
 
 LOADS = str(Path(__file__).with_name("gpu_loads.py"))

@@ -15,6 +15,7 @@ from remorapy.record import hdf5, layout
 from remorapy.record.phases import EVENT
 from remorapy.record.run import Request
 from remorapy.reduce import digest
+from remorapy.reduce.condense import condense
 from remorapy.reduce.node import read_node
 
 sys.path.append(str(Path(__file__).parent.parent))
@@ -143,7 +144,7 @@ def write_job(directory, node_count, elapsed_s, with_samples=True, distinct=4):
         samples = layout.node_file(run.directory, model, "h5")
         if with_samples:
             hdf5.write(record, samples)
-        content = digest.unseal(digest.make(record))
+        content = digest.unseal(condense(record))
         for name in names[seed::distinct]:
             path = layout.node_file(run.directory, name, "digest")
             Path(path).write_bytes(digest.seal(content | {"name": name}))

@@ -3,28 +3,23 @@
 import math
 import os
 
-from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
+from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable, family
 from remorapy.collect.files import field, integer, parse_cpus
-from remorapy.collect.membership import Role
-from remorapy.collect.process import TICK_NS
+from remorapy.collect.processes.membership import Role
+from remorapy.collect.processes.process import TICK_NS
 
 _TICK_S = TICK_NS / 1e9
 _CPUS = "sys/devices/system/cpu"
-
-
-def _time(name: str, scope: str, title: str, scale: float, **more: object) -> Metric:
-    metric = Metric(name, "s", "counter", "node", title, scale=scale, rate_unit="cores")
-    return metric._replace(scope=scope, max_rate=1e6 * (scope == "node"), **more)  # type: ignore[arg-type]
+_own = family("cpu", "s", "counter", "job", scale=1e-9, rate_unit="cores")
+_node = family("cpu", "s", "counter", "node", scale=_TICK_S, rate_unit="cores", max_rate=1e6)
 
 
 class Cpu(Collector):
     metrics = (
-        _time(
-            "cpu.job",
+        _own(
             "job",
             "CPU used by the job",
-            1e-9,
-            about="Well below the cores that the job was given: it waits, or can't use them all.",
+            "Well below the cores that the job was given: it waits, or can't use them all.",
             from_zero=True,
         ),
         Metric(
@@ -39,26 +34,22 @@ class Cpu(Collector):
             combine="mean",
             max_rate=100,  # far above 1, since ticks come in lumps after a pause of the machine
         ),
-        _time("cpu.user", "node", "CPU in programs", _TICK_S, about="Computing, or spinning."),
-        _time(
-            "cpu.system",
-            "node",
+        _node("user", "CPU in programs", "Computing, or spinning."),
+        _node(
+            "system",
             "CPU in the kernel",
-            _TICK_S,
-            about="High values come from many small system calls or page faults.",
+            "High values come from many small system calls or page faults.",
         ),
-        _time(
-            "cpu.iowait",
-            "node",
+        _node(
+            "iowait",
             "CPU idle, waiting for a disk",
-            _TICK_S,
-            about="Waits for a network file system mostly don't show here.",
+            "Waits for a network file system mostly don't show here.",
         ),
-        _time("cpu.steal", "node", "CPU taken by the hypervisor", _TICK_S, chart=False),
-        _time("cpu.cgroup", "job", "CPU used in the Slurm job's cgroup", 1e-9, chart=False),
-        _time("cpu.monitor", "job", "CPU used by remorapy", 1e-9, chart=False),
-        _time("cpu.strays", "node", "CPU of the user's new processes in no job", 1e-9, chart=False),
-        _time("cpu.neighbours", "job", "CPU of the Slurm job's other commands", 1e-9, chart=False),
+        _node("steal", "CPU taken by the hypervisor"),
+        _own("cgroup", "CPU used in the Slurm job's cgroup"),
+        _own("monitor", "CPU used by remorapy"),
+        _node("strays", "CPU of the user's new processes in no job", scale=1e-9),
+        _own("neighbours", "CPU of the Slurm job's other commands"),
     )
 
     def __init__(self, host: Host) -> None:
@@ -129,7 +120,7 @@ def _given_cpus(host: Host) -> dict[str, object]:
             )
 
     count: float = len(allowed)
-    granted = integer((host.variable("SLURM_CPUS_ON_NODE") or "").encode())
+    granted = integer(host.variable("SLURM_CPUS_ON_NODE"))
     if granted and host.run.launch != "ssh" and granted != count:
         # Not confined to its CPUs. Slurm counts threads, unless the site has it count cores.
         cores = granted if granted == cores else math.ceil(granted * cores / count)

@@ -2,39 +2,25 @@
 
 import re
 
-from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
+from remorapy.collect.collector import Collector, Host, Readings, Unavailable, family
 from remorapy.collect.files import integer
 
 # Partitions, RAID and LVM volumes repeat their disks' I/O; nvme0c0n1 is one path to nvme0n1.
 _NOT_A_DISK = r"(loop|ram|zram|dm-|md|sr|fd)\d|nvme\d+c\d+n"
 _PARTITION = r".*\dp\d+$|(sd|vd|hd|xvd)[a-z]+\d+$"
 _WHOLE_NODE = "Everything on the node, page cache write-back included."
-
-
-def _counter(name: str, unit: str, title: str, scale: float = 1, about: str = "") -> Metric:
-    return Metric(
-        f"disk.{name}",
-        unit,
-        "counter",
-        "node",
-        title,
-        about,
-        scale,
-        "disk",
-        chart=bool(about),
-        max_rate=100 if unit == "s" else 1e12,
-    )
+_sectors = family("disk", "B", "counter", "node", scale=512, per="disk", max_rate=1e12)
+_count = family("disk", "count", "counter", "node", per="disk", max_rate=1e12)
+_ms = family("disk", "s", "counter", "node", scale=0.001, per="disk", max_rate=100, combine="max")
 
 
 class Disk(Collector):
     metrics = (
-        _counter("read", "B", "Read from local disks", 512, _WHOLE_NODE),
-        _counter("write", "B", "Written to local disks", 512, _WHOLE_NODE),
-        _counter("reads", "count", "Disk read requests"),
-        _counter("writes", "count", "Disk write requests"),
-        _counter(
-            "busy", "s", "Disk busy", 0.001, "The share of time with a request in flight."
-        )._replace(combine="max"),
+        _sectors("read", "Read from local disks", _WHOLE_NODE),
+        _sectors("write", "Written to local disks", _WHOLE_NODE),
+        _count("reads", "Disk read requests"),
+        _count("writes", "Disk write requests"),
+        _ms("busy", "Disk busy", "The share of time with a request in flight."),
     )
     _FIELDS = (2, 6, 0, 4, 9)  # of each metric, counted from the device's name
 

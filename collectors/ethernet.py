@@ -1,25 +1,12 @@
 """Ethernet: the node's physical interfaces."""
 
-from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
+from remorapy.collect.collector import Collector, Host, Readings, Unavailable, family
 from remorapy.collect.files import Files, integer
 
 _NET = "sys/class/net"
 _WHOLE_NODE = "Everything on the node, file system traffic included."
-
-
-def _counter(name: str, unit: str, title: str, about: str = "") -> Metric:
-    return Metric(
-        f"ethernet.{name}",
-        unit,
-        "counter",
-        "node",
-        title,
-        about,
-        1,
-        "interface",
-        chart=bool(about),
-        max_rate=1e12,
-    )
+_bytes = family("ethernet", "B", "counter", "node", per="interface", max_rate=1e12)
+_count = family("ethernet", "count", "counter", "node", per="interface", max_rate=1e12)
 
 
 def _interfaces(files: Files, names: list[str]) -> list[str]:
@@ -39,12 +26,12 @@ def _interfaces(files: Files, names: list[str]) -> list[str]:
 
 class Ethernet(Collector):
     metrics = (
-        _counter("received", "B", "Received over Ethernet", _WHOLE_NODE),
-        _counter("sent", "B", "Sent over Ethernet", _WHOLE_NODE),
-        _counter("packets_received", "count", "Ethernet packets received"),
-        _counter("packets_sent", "count", "Ethernet packets sent"),
-        _counter("receive_errors", "count", "Ethernet receive errors"),
-        _counter("send_errors", "count", "Ethernet send errors"),
+        _bytes("received", "Received over Ethernet", _WHOLE_NODE),
+        _bytes("sent", "Sent over Ethernet", _WHOLE_NODE),
+        _count("packets_received", "Ethernet packets received"),
+        _count("packets_sent", "Ethernet packets sent"),
+        _count("receive_errors", "Ethernet receive errors"),
+        _count("send_errors", "Ethernet send errors"),
     )
     _FIELDS = (0, 8, 1, 9, 2, 10)
 

@@ -1,4 +1,4 @@
-"""The job's GPUs. The sources are in remorapy/collect/gpu_*.py, imported only where a GPU is."""
+"""The job's GPUs. The sources are in remorapy/collect/gpu/, imported only where a GPU is."""
 
 import time
 from typing import TYPE_CHECKING

@@ -29,11 +29,7 @@ class GpuTrace(Collector):
         super().__init__(host)
         if not host.run.command:  # `remorapy doctor`; a job has its library already
             self.status = f"with {_cupti()}"
-        self._inbox = f"/dev/shm/remora_{host.run.id}_{os.uname().nodename}.trace"
-        try:
-            os.mkdir(self._inbox, 0o700)
-        except OSError as error:
-            raise Unavailable(f"/dev/shm says: {error.strerror}", present=True) from error
+        self._inbox = host.make_inbox("trace")
         store = layout.node_file(host.run.directory, host.name, "trace")
         self._worker = subprocess.Popen(
             [*own_command("_trace"), self._inbox, store, str(host.run.node_count)],

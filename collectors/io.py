@@ -1,24 +1,22 @@
 """The job's own I/O, on whatever file system."""
 
-from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
+from remorapy.collect.collector import Collector, Host, Readings, Unavailable, family
 from remorapy.collect.files import read_once
 
 _CALLS = "Includes pipes and reads served from cache, so it is not storage traffic."
 _SMALL = "Many calls for few bytes mean small requests."
-
-
-def _counter(name: str, unit: str, title: str, about: str) -> Metric:
-    return Metric(f"io.{name}", unit, "counter", "job", title, about, from_zero=True)
+_bytes = family("io", "B", "counter", "job", from_zero=True)
+_count = family("io", "count", "counter", "job", from_zero=True)
 
 
 class Io(Collector):
     metrics = (  # in the order of ACCOUNT
-        _counter("syscall_read", "B", "Read through system calls", _CALLS),
-        _counter("syscall_write", "B", "Written through system calls", _CALLS),
-        _counter("read_calls", "count", "Read calls", _SMALL),
-        _counter("write_calls", "count", "Write calls", _SMALL),
-        _counter("read", "B", "Read from storage by the job", "Cache hits are not counted."),
-        _counter("write", "B", "Written to storage by the job", "Counted on entering the cache."),
+        _bytes("syscall_read", "Read through system calls", _CALLS),
+        _bytes("syscall_write", "Written through system calls", _CALLS),
+        _count("read_calls", "Read calls", _SMALL),
+        _count("write_calls", "Write calls", _SMALL),
+        _bytes("read", "Read from storage by the job", "Cache hits are not counted."),
+        _bytes("write", "Written to storage by the job", "Counted on entering the cache."),
     )
 
     def __init__(self, host: Host) -> None:

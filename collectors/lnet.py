@@ -2,26 +2,23 @@
 
 import math
 
-from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
+from remorapy.collect.collector import Collector, Host, Readings, Unavailable, family
 from remorapy.collect.files import integer
 
 _PATHS = ("proc/sys/lnet/stats", "sys/kernel/debug/lnet/stats")
 _ALL = "All Lustre mounts together. These bytes are part of the fabric's or of Ethernet's."
-
-
-def _counter(name: str, unit: str, title: str, about: str = "") -> Metric:
-    metric = Metric(f"lnet.{name}", unit, "counter", "node", title, about, chart=bool(about))
-    return metric._replace(max_rate=2e12 if unit == "B" else 2e7)
+_bytes = family("lnet", "B", "counter", "node", max_rate=2e12)
+_count = family("lnet", "count", "counter", "node", max_rate=2e7)
 
 
 class Lnet(Collector):
     metrics = (
-        _counter("sent", "B", "Sent over LNet", _ALL),
-        _counter("received", "B", "Received over LNet", _ALL),
-        _counter("messages_sent", "count", "LNet messages sent"),
-        _counter("messages_received", "count", "LNet messages received"),
-        _counter("drops", "count", "LNet messages dropped", "Drops make Lustre wait and resend."),
-        _counter("errors", "count", "LNet errors"),
+        _bytes("sent", "Sent over LNet", _ALL),
+        _bytes("received", "Received over LNet", _ALL),
+        _count("messages_sent", "LNet messages sent"),
+        _count("messages_received", "LNet messages received"),
+        _count("drops", "LNet messages dropped", "Drops make Lustre wait and resend."),
+        _count("errors", "LNet errors"),
     )
     _FIELDS = (7, 8, 3, 4, 6, 2)
 

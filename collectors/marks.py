@@ -1,24 +1,21 @@
 """The job's marks of its phases, from a file in the node's memory that its processes append to."""
 
 import contextlib
-import fcntl
 import os
 import time
 
-from remorapy import marks
 from remorapy.collect.collector import Collector, Host, Readings, Unavailable
-from remorapy.record.phases import EVENT, ONLY_TIMED, Mark, Timeline, parse
+from remorapy.record import layout, marks
+from remorapy.record.marks import Mark, parse
+from remorapy.record.phases import EVENT, ONLY_TIMED, Timeline
 
 _RENEW_BYTES = 1 << 16
 _EVENTS_OF_A_NAME = 200_000  # on all nodes together; past its share, a node only times the name
 
 
 class _Inbox:
-    """Locked while it is read: that is how a writer knows that the agent lives."""
-
-    def __init__(self, path: str) -> None:
-        self.fd = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        fcntl.flock(self.fd, fcntl.LOCK_EX)
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
         self._offset = 0
 
     def take(self, size: int) -> bytes:
@@ -32,9 +29,9 @@ class Marks(Collector):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         host.note(epoch_offset_s=time.time() - time.monotonic())
-        self._path = marks.inbox_path(host.run.id)
+        self._path = layout.inbox(host.run.id, "marks")
         try:
-            self._inboxes = [_Inbox(self._path)]
+            self._inboxes = [_Inbox(marks.first_inbox(host.run.id))]
         except OSError as error:
             reason = f"marks go to the output directory, since /dev/shm says: {error.strerror}"
             raise Unavailable(reason) from error
@@ -66,7 +63,7 @@ class Marks(Collector):
         if len(self._inboxes) > 1:  # the old one stayed a period, for writers that had it open
             os.close(self._inboxes.pop(0).fd)
         if status.st_size > _RENEW_BYTES and not self.host.stopping:
-            self._inboxes.append(_Inbox(self._path + ".new"))
+            self._inboxes.append(_Inbox(marks.open_inbox(self._path + ".new")))
             os.replace(self._path + ".new", self._path)
         return lines
 

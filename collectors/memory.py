@@ -3,9 +3,9 @@
 import math
 import os
 
-from remorapy.collect.collector import Collector, Host, Metric, Readings
+from remorapy.collect.collector import Collector, Host, Readings, family
 from remorapy.collect.files import field, fields
-from remorapy.collect.process import PAGE_BYTES
+from remorapy.collect.processes.process import PAGE_BYTES
 
 _MEMINFO = (
     ("memory.total", b"\nMemTotal:"),
@@ -33,25 +33,12 @@ _CGROUP_STAT = {
     1: (b"\ntotal_rss ", b"\ntotal_cache ", b"\ntotal_shmem ", b"\ntotal_pgfault "),
     2: (b"\nanon ", b"\nfile ", b"\nshmem ", b"\npgfault "),
 }
-
-
-def _job(name: str, title: str, about: str = "") -> Metric:
-    return Metric(f"memory.{name}", "B", "gauge", "job", title, about, chart=bool(about))
-
-
-def _node(name: str, title: str, about: str = "") -> Metric:
-    return _job(name, title, about)._replace(scope="node", scale=1024)
-
-
-def _count(name: str, title: str) -> Metric:
-    return Metric(f"memory.{name}", "count", "counter", "node", title, chart=False, max_rate=1e10)
-
-
-def _swapped(name: str, title: str) -> Metric:
-    about = "Any sustained swapping slows a job down badly."
-    return Metric(
-        f"memory.{name}", "B", "counter", "node", title, about, scale=PAGE_BYTES, max_rate=1e12
-    )
+_SWAPPING = "Any sustained swapping slows a job down badly."
+_job = family("memory", "B", "gauge", "job")
+_node = family("memory", "B", "gauge", "node", scale=1024)
+_job_count = family("memory", "count", "counter", "job", max_rate=1e10)
+_count = family("memory", "count", "counter", "node", max_rate=1e10)
+_pages = family("memory", "B", "counter", "node", scale=PAGE_BYTES, max_rate=1e12)
 
 
 class Memory(Collector):
@@ -75,8 +62,8 @@ class Memory(Collector):
         _job("cgroup_held", "Anonymous and shared memory in the cgroup"),
         _job("monitor", "Anonymous memory of remorapy"),
         _job("cgroup_cache", "Page cache in the cgroup"),
-        _count("cgroup_faults", "Page faults in the cgroup")._replace(scope="job"),
-        _count("oom_kills", "Out-of-memory kills in the cgroup")._replace(scope="job"),
+        _job_count("cgroup_faults", "Page faults in the cgroup"),
+        _job_count("oom_kills", "Out-of-memory kills in the cgroup"),
         _node("total", "Memory of the node"),
         _node("available", "Memory available", "What the node could still give, cache included."),
         _node("free", "Memory unused"),
@@ -85,8 +72,8 @@ class Memory(Collector):
         _node("node_swap", "Swap in use"),
         _node("huge", "Huge pages in use", "Taken from the pool that the site has set aside."),
         _node("transparent_huge", "Transparent huge pages"),
-        _swapped("swapped_in", "Read from swap"),
-        _swapped("swapped_out", "Written to swap"),
+        _pages("swapped_in", "Read from swap", _SWAPPING),
+        _pages("swapped_out", "Written to swap", _SWAPPING),
         _count("node_oom_kills", "Out-of-memory kills on the node"),
         _count("huge_faults", "Faults that took a transparent huge page"),
     )

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import fcntl
 import os
+import shutil
 
 from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
 from remorapy.messages import Problem
@@ -50,11 +51,7 @@ class MpiStats(Collector):
         super().__init__(host)
         if not host.run.command:  # `remorapy doctor`; for a job, the launcher has done this
             _try_the_library()
-        self._path = f"/dev/shm/remora_{host.run.id}_{os.uname().nodename}.mpi"
-        try:
-            os.mkdir(self._path, 0o700)
-        except OSError as error:
-            raise Unavailable(f"/dev/shm says: {error.strerror}", present=True) from error
+        self._path = host.make_inbox("mpi")
         self._folder = os.open(self._path, os.O_RDONLY)
         fcntl.flock(self._folder, fcntl.LOCK_EX)  # by which the shim knows that the agent lives
         self._running: list[Record] = []
@@ -104,10 +101,7 @@ class MpiStats(Collector):
 
     def close(self) -> None:
         os.close(self._folder)
-        with contextlib.suppress(OSError):
-            for name in os.listdir(self._path):
-                os.unlink(f"{self._path}/{name}")
-            os.rmdir(self._path)
+        shutil.rmtree(self._path, ignore_errors=True)
 
 
 def _sums(start: list[float], records: list[Record]) -> list[float]:

@@ -1,6 +1,6 @@
 """NUMA: memory and page allocations of each NUMA node."""
 
-from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
+from remorapy.collect.collector import Collector, Host, Readings, Unavailable, family
 from remorapy.collect.files import field, fields
 
 _NODES = "sys/devices/system/node"
@@ -11,17 +11,8 @@ _NUMASTAT = (
     ("local", b"local_node"),
     ("remote", b"other_node"),
 )
-
-
-def _memory(name: str, title: str, about: str = "") -> Metric:
-    metric = Metric(f"numa.{name}", "B", "gauge", "node", title, about, 1024, "NUMA node")
-    return metric._replace(chart=bool(about))
-
-
-def _allocations(name: str, title: str, about: str = "") -> Metric:
-    return _memory(name, title, about)._replace(
-        unit="count", kind="counter", scale=1, max_rate=1e10
-    )
+_memory = family("numa", "B", "gauge", "node", scale=1024, per="NUMA node")
+_allocations = family("numa", "count", "counter", "node", per="NUMA node", max_rate=1e10)
 
 
 class Numa(Collector):

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from remorapy.collect.collector import Collector, Host, Metric, Readings, Unavailable
+from remorapy.collect.collector import Collector, Host, Readings, Unavailable, family
 from remorapy.collect.files import Files
 from remorapy.collect.hwmon import CRAY, chips, first_number, sensors
 
@@ -14,6 +14,8 @@ _RAPL_LONGEST_PERIOD_S = 240  # a busy socket passes half of its counter's range
 _SLOW_METER_MS = 10_000
 _WHOLE_NODE = "For the whole node or its sockets, whichever job ran there."
 _PARTS = "These are within the node's power, and don't add up to it."
+_energy = family("power", "J", "counter", "node", per="part", max_rate=_MOST_PART_W)
+_meter = family("power", "W", "gauge", "node", per="part")
 
 
 class _Source(NamedTuple):
@@ -22,10 +24,6 @@ class _Source(NamedTuple):
     has_gpus: bool
     paths: dict[str, str]  # by key; instances of one metric never overlap
     scale: float = 1e-6  # to J or W
-
-
-def _energy(name: str, title: str, about: str) -> Metric:
-    return Metric(name, "J", "counter", "node", title, about, per="part", max_rate=_MOST_PART_W)
 
 
 def _cray(files: Files) -> _Source:
@@ -99,10 +97,10 @@ def _meters(files: Files) -> tuple[_Source, bool]:
 
 class Power(Collector):
     metrics = (
-        _energy("power.energy", "Power", _WHOLE_NODE),
-        _energy("power.parts", "Power of the node's parts", _PARTS),
-        Metric("power.meter", "W", "gauge", "node", "Power at the meter", _WHOLE_NODE, per="part"),
-        Metric("power.meter_parts", "W", "gauge", "node", "Power of the rails", _PARTS, per="part"),
+        _energy("energy", "Power", _WHOLE_NODE),
+        _energy("parts", "Power of the node's parts", _PARTS),
+        _meter("meter", "Power at the meter", _WHOLE_NODE),
+        _meter("meter_parts", "Power of the rails", _PARTS),
     )
 
     def __init__(self, host: Host) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from remorapy.collect.collector import Collector, Host, Metric, Readings
-from remorapy.collect.process import TICK_NS, Process
+from remorapy.collect.processes.process import TICK_NS, Process
 
 COLUMNS = (
     "pid",

@@ -4,7 +4,7 @@ import os
 
 from remorapy.marks import mark, phase
 
-TYPE_CHECKING = False  # every launcher imports this file, so it doesn't even import `typing`
+TYPE_CHECKING = False  # users' programs import this file, so it doesn't even import `typing`
 if TYPE_CHECKING:
     from remorapy.results import Results
 

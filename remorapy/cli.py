@@ -1,4 +1,4 @@
-"""The command line: a subcommand, or options followed by the job's command."""
+"""The command line: a subcommand, or flags followed by the job's command."""
 
 import importlib
 import os
@@ -6,17 +6,10 @@ import signal
 import sys
 from typing import Any, NoReturn
 
-from remorapy import settings
+from remorapy import commands, installation
 from remorapy.launcher.inherited import Inherited
 from remorapy.messages import Problem, cause, say
-from remorapy.record.run import MARKER
-from remorapy.shims import injection
-
-_COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
-
-
-def _subcommands() -> list[str]:
-    return sorted(f[:-3] for f in os.listdir(_COMMANDS) if f.endswith(".py") and f[:2] != "__")
+from remorapy.settings import sources
 
 
 def _run_subcommand(name: str, arguments: list[str], inherited: Inherited) -> NoReturn:
@@ -40,18 +33,17 @@ def main() -> NoReturn:
     # BLAS would start a thread a core when numpy loads. The job gets `inherited`, not this.
     os.environ.update(OPENBLAS_NUM_THREADS="1", HDF5_USE_FILE_LOCKING="FALSE")
 
-    command = sys.argv[1:]
-    flags: dict[str, Any] = {}
-    if command and command[0] in _subcommands():
+    command, subcommands = sys.argv[1:], installation.modules(commands)
+    given: dict[str, Any] = {}
+    if command and command[0] in subcommands:
         _run_subcommand(command[0], command[1:], inherited)
     if not command or command[0].startswith("-"):
-        from remorapy.options import parse
+        from remorapy.settings import flags
 
-        flags, command = parse(command, [name for name in _subcommands() if name[0] != "_"])
+        given, command = flags.parse(command, [name for name in subcommands if name[0] != "_"])
+        if not command:
+            flags.refuse("no command to run")
 
     from remorapy.launcher.run import run
 
-    chosen = settings.load(flags)
-    if not (chosen.disable or os.environ.get(MARKER)):
-        inherited = inherited.with_variables(injection.variables(chosen, command))
-    run(command, chosen, inherited)
+    run(command, sources.load(given), inherited)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import ModuleType
 
 _BY_COMMAND = bool(sys.argv) and os.path.basename(sys.argv[0]) == "remorapy-python"
 _SCRIPT = os.path.abspath(
@@ -15,6 +16,14 @@ def own_command(subcommand: str) -> list[str]:
 
 def prefix() -> str:
     return os.path.dirname(os.path.dirname(_SCRIPT)) if _BY_COMMAND else sys.prefix
+
+
+def modules(package: ModuleType) -> list[str]:
+    """The names of its modules. pkgutil would import inspect, which costs every job 10 ms."""
+    files = sorted(os.listdir(package.__path__[0]))
+    return [
+        file[:-3] for file in files if file.endswith(".py") and not file.startswith((".", "__"))
+    ]
 
 
 def cache_folder() -> str | None:

@@ -1,22 +1,19 @@
 """What `remorapy.load` returns: a run's figures, and every sample of one node at a time."""
 
-import contextlib
 import difflib
-import json
 from typing import Any, NamedTuple
 
 from remorapy.findings.evaluate import conclude
-from remorapy.job.model import Job
-from remorapy.job.summary import Summary
+from remorapy.hosts import fold
+from remorapy.job.model import Job, assemble
+from remorapy.job.summary import Summary, written
 from remorapy.messages import Problem, cause
 from remorapy.record import layout, manifest, spool
 from remorapy.record.metric import Metric
 from remorapy.record.node import Array
-from remorapy.reduce import digest
 from remorapy.reduce.attribution import attribute
 from remorapy.reduce.node import read_node
 from remorapy.reduce.samples import Samples
-from remorapy.scheduler.hosts import fold
 
 
 class TimeSeries(NamedTuple):
@@ -32,43 +29,12 @@ class TimeSeries(NamedTuple):
     instances: dict[str, Array]  # each core, GPU or file system; empty if it has none
 
 
-def _digest(recorded: manifest.Manifest, name: str, directory: str) -> digest.Digest | None:
-    """Made in memory unless a final one is there: reading a run changes nothing in it."""
-    published = None
-    path = layout.node_file(directory, name, "digest")
-    with contextlib.suppress(OSError, Problem), open(path, "rb") as file:
-        published = digest.Digest(file.read())
-    if published and published.end:
-        return published
-    record = read_node(recorded.run, name, directory)
-    return digest.Digest(digest.make(record)) if record else published
-
-
-def _read_job(directory: str, recorded: manifest.Manifest) -> Job:
-    nodes, missing = [], {}
-    for name in recorded.nodes:
-        try:
-            if node := _digest(recorded, name, directory):
-                nodes.append(node)
-            else:
-                missing[name] = "no record"
-        except (Problem, OSError) as error:
-            missing[name] = cause(error)
-    if not nodes:
-        name, why = next(iter(missing.items()))
-        raise Problem(f"no node of {directory} can be read ({name}: {why})")
-    return Job(directory, recorded, nodes, missing)
-
-
 def _summary(job: Job) -> Summary:
     """The one that was written, if it is final; else that of the record as it is now."""
-    path = f"{job.directory}/{layout.SUMMARY_JSON}"
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError), open(path, "rb") as file:
-        summary: Summary = json.load(file)
-        spool.check_format(summary["format"], path)
-        if summary["complete"] and isinstance(summary["findings"], list):
-            return summary
-    return conclude(job)
+    if not (summary := written(job.directory)):
+        return conclude(job)
+    spool.check_format(summary["format"], f"{job.directory}/{layout.SUMMARY_JSON}")
+    return summary if summary["complete"] else conclude(job)
 
 
 class Results:
@@ -77,9 +43,12 @@ class Results:
     def __init__(self, wanted: str | int | None) -> None:
         try:
             self.directory = manifest.find(None if wanted is None else str(wanted))
-            self.job = _read_job(self.directory, manifest.read(self.directory))
+            self.job = assemble(self.directory, read_only=True)
         except OSError as error:
             raise Problem(cause(error)) from error
+        if not self.job.nodes:
+            name, why = next(iter(self.job.missing.items()))
+            raise Problem(f"no node of {self.directory} can be read ({name}: {why})")
         self.summary = _summary(self.job)
         self.totals: dict[str, Any] = {
             key: value for key, value in self.summary.items() if not isinstance(value, list | dict)

@@ -38,6 +38,10 @@ def number(value: float) -> str:
     return f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"
 
 
+def count(amount: float, noun: str) -> str:
+    return f"{number(amount)} {noun}{'s' * (number(amount) != '1')}"
+
+
 def size(value: float) -> str:
     power = min(5, int(math.log(max(abs(value), 1) / 0.9995, 1024)))
     return f"{number(value / 1024**power)} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
@@ -67,8 +71,3 @@ def quantity(value: float, unit: str) -> str:
         return number(value) + "/s" * (unit == "1/s")
     prefix = max(PREFIXES, key=lambda p: PREFIXES[p] * (abs(value) >= PREFIXES[p]))
     return f"{number(value / PREFIXES[prefix])} {prefix}{unit}"
-
-
-def whole(value: float | None) -> int | None:
-    """A count of bytes or events, which integrating a rate leaves with a fraction."""
-    return None if value is None else round(value)

@@ -6,8 +6,8 @@ from remorapy.collectors.processes import COLUMNS
 
 from remorapy.record import layout, spool
 from remorapy.record.run import Request
-from remorapy.reduce.digest import _pack_floats, _unpack_floats, seal, unseal
 from remorapy.reduce.node import reduce_node
+from remorapy.reduce.packing import pack_floats, seal, unpack_floats, unseal
 
 GIB = 1 << 30
 _TYPICAL = {"B": 20 * GIB, "B/s": 2e8, "ratio": 0.7, "Hz": 2e9, "C": 60, "W": 300, "cores": 8}
@@ -54,9 +54,9 @@ def _varied(random, digest, name, facts):
     content["facts"] |= {key: spool.pack(fact) for key, fact in facts.items()}
     for metric, packed in content["series"].items():
         *rest, bins = spool.unpack(packed)
-        bins = _unpack_floats(bins).reshape(3, -1)
+        bins = unpack_floats(bins).reshape(3, -1)
         bins = bins * random.uniform(0.9, 1, bins.shape[1])
-        content["series"][metric] = spool.pack([*rest, _pack_floats(bins, False)])
+        content["series"][metric] = spool.pack([*rest, pack_floats(bins, False)])
     return seal(content)
 
 

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 from running import MIB, python, remorapy
 
-from remorapy import alert_rule
 from remorapy.agent.watch.alerts import MAX_LINES
 from remorapy.agent.watch.meters import Meter
-from remorapy.collect.membership import Role
+from remorapy.collect.processes.membership import Role
 from remorapy.record.metric import Metric
 from remorapy.record.node import Raw
 from remorapy.reduce.samples import derive
+from remorapy.settings import alerts
 from remorapy.units import quantity
 
 # Holds 150 MiB twice: each time until the alert is in the log, and a while longer.
@@ -123,11 +123,11 @@ def test_a_wrong_rule_is_refused_before_the_job(rule, hint):
 
 def test_values_read_back_as_printed():
     rng = random.Random(1)
-    for metric in alert_rule._declared().values():
+    for metric in alerts._declared().values():
         value = rng.uniform(0.5, 1) if metric.shown_unit == "ratio" else 2 ** rng.uniform(7, 9.9)
         value *= 1e6 if metric.shown_unit in ("B", "B/s", "Hz", "FLOP/s") else 1
         shown = quantity(value, metric.shown_unit)
-        assert alert_rule.parse(f"{metric.name}>{shown}").limit == pytest.approx(value, rel=0.01)
+        assert alerts.parse(f"{metric.name}>{shown}").limit == pytest.approx(value, rel=0.01)
 
 
 def test_the_agents_rates_are_those_of_the_report():

@@ -45,7 +45,7 @@ def test_a_site_overrides_thresholds():
     result = remorapy("--no-html", "sleep", 1.2, env={"REMORA_SITE_CONFIG": "site.toml"})
     assert result.findings == ["memory-near-limit"]
     assert [line.split(": ", 2)[2] for line in result.warnings] == [
-        "there is no such threshold; did you mean min_samples?",
+        "there is no such key; did you mean min_samples?",
         "expected a fraction from 0 to 1",
     ]
 

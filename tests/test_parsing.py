@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from remorapy.agent import channel
-from remorapy.collect.process import TICK_NS, parse_stat, read_stat
+from remorapy.collect.processes.process import TICK_NS, parse_stat, read_stat
 from remorapy.launcher import describe
-from remorapy.scheduler import slurm
+from remorapy.scheduler.slurm.request import parse_request
 
 SEEDS = range(5)
 
@@ -100,7 +100,7 @@ def test_a_request_is_read_whatever_names_and_comments_say(seed):
         elapsed_s, gpus, whole = rng.randrange(10**6), rng.randrange(3) * 4, rng.random() < 0.5
         amount, (unit, scale) = rng.randrange(1, 999), rng.choice([("M", 20), ("G", 30)])
         key, option = rng.choice([("Node", "--mem"), ("CPU", "--mem-per-cpu")])
-        request = slurm.parse_request(f"""JobId=7 JobName={text()}
+        request = parse_request(f"""JobId=7 JobName={text()}
    Comment={text()}
    RunTime={clock(elapsed_s)} TimeLimit={clock(limit_s) if limit_s else "UNLIMITED"} TimeMin=N/A
    {rng.choice(["TRES", "AllocTRES"])}=cpu=8,node=2{f",gres/gpu={gpus}" * (gpus > 0)}
@@ -117,7 +117,7 @@ def test_a_request_is_read_whatever_names_and_comments_say(seed):
 
 @pytest.mark.parametrize("shown", ["", "slurm_load_jobs error: Socket timed out", "JobId=7\n Time"])
 def test_without_an_answer_nothing_of_the_request_is_known(shown):
-    request = slurm.parse_request(shown)
+    request = parse_request(shown)
     assert (request.time_limit_s, request.memory_option, request.gpus) == (None, None, None)
 
 

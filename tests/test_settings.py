@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from running import remorapy
 
-from remorapy.scheduler import hosts
+from remorapy import hosts
 from remorapy.units import parse_bytes, size
 
 

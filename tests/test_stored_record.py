@@ -9,7 +9,8 @@ import records
 from remorapy.messages import Problem
 from remorapy.record import hdf5
 from remorapy.record.node import SpoolFollower
-from remorapy.reduce import digest
+from remorapy.record.spool import Reader
+from remorapy.reduce.condense import condense
 
 
 def spool_of(samples):
@@ -40,28 +41,31 @@ def places(data):
 
 def test_a_spool_that_grows_is_read_up_to_its_last_whole_frame():
     data = spool_of(8).read_bytes()
-    whole, follower = SpoolFollower("job/nodes/n.spool").record(), SpoolFollower("growing")
+    whole, follower = (
+        SpoolFollower(Reader("job/nodes/n.spool")).record(),
+        SpoolFollower(Reader("growing")),
+    )
     lengths = set()
     for size in places(data):
         Path("growing").write_bytes(data[:size])
-        for record in filter(None, (follower.record(), SpoolFollower("growing").record())):
+        for record in filter(None, (follower.record(), SpoolFollower(Reader("growing")).record())):
             assert_is_a_beginning(record, whole)
             assert (record.damage, record.end) == (None, None)
             lengths.add(len(record.raw["io.write"].time_s))
     assert {6, 7, 8} <= lengths
     Path("growing").write_bytes(data)
-    assert digest.make(follower.record()) == digest.make(whole)
+    assert condense(follower.record()) == condense(whole)
 
 
 def test_a_corrupted_spool_never_passes_for_whole():
     data = spool_of(8).read_bytes()
-    whole, random = SpoolFollower("job/nodes/n.spool").record(), np.random.default_rng(1)
+    whole, random = SpoolFollower(Reader("job/nodes/n.spool")).record(), np.random.default_rng(1)
     named = 0
     for place in places(data):
         changed = bytearray(data)
         changed[place] ^= random.integers(16, 256)
         Path("changed").write_bytes(changed)
-        follower = SpoolFollower("changed")
+        follower = SpoolFollower(Reader("changed"))
         if record := follower.record():
             for name, raw in record.raw.items():  # frames after the damage are read too
                 kept = np.isin(whole.raw[name].time_s, raw.time_s)
@@ -73,16 +77,16 @@ def test_a_corrupted_spool_never_passes_for_whole():
 
 @pytest.mark.parametrize("samples", [5, 2000])
 def test_the_hdf5_file_gives_back_the_same_record(samples):
-    record = SpoolFollower(str(spool_of(samples))).record()
+    record = SpoolFollower(Reader(str(spool_of(samples)))).record()
     hdf5.write(record, "n.h5")
     again = hdf5.read("n.h5")
     assert_is_a_beginning(record, again)
-    assert digest.make(again) == digest.make(record)
+    assert condense(again) == condense(record)
     assert (again.raw["gpu.util"].values == 0.95).all()
 
 
 def test_a_damaged_hdf5_file_is_refused():
-    hdf5.write(SpoolFollower(str(spool_of(20))).record(), "n.h5")
+    hdf5.write(SpoolFollower(Reader(str(spool_of(20)))).record(), "n.h5")
     data = Path("n.h5").read_bytes()
     for place in np.random.default_rng(2).integers(len(data) - 20, size=100):
         for changed in (data[:place], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]):

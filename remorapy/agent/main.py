@@ -1,19 +1,18 @@
 """The life of an agent: sample until told to stop, or until the launcher is gone."""
 
 import contextlib
-import ctypes
 import os
 import queue
-import resource
 import signal
 import threading
 import time
 from typing import Any, NoReturn
 
+from remorapy import linux
 from remorapy.agent import channel
 from remorapy.agent.lanes import STUCK_AFTER_S
 from remorapy.agent.sampler import Sampler
-from remorapy.collect.job import Reaped
+from remorapy.collect.processes.job import Reaped
 from remorapy.messages import cause
 from remorapy.record import layout, schedule
 from remorapy.record.run import Run
@@ -22,7 +21,6 @@ _SAMPLE_ON_S = 5.0  # after TERM or the launcher's death, unless the job ends so
 _OUTLIVE_S = 19
 _ANSWER_S = 0.5
 _OVERSLEPT_S = 1.0
-_PR_SET_PDEATHSIG = 1
 _PARENT_GONE = 16  # a signal that Linux doesn't use; also the seconds that we then have
 # `scancel --signal` and `#SBATCH --signal` reach every step, ours too.
 _IGNORED: set[int] = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
@@ -184,9 +182,8 @@ class Agent:
 
 def _never_outlive_parent() -> None:
     """Even if a stuck call keeps the GIL: the handler is alarm(3), given the signal's number."""
-    libc = ctypes.CDLL(None)
-    libc.signal(_PARENT_GONE, libc.alarm)
-    libc.prctl(_PR_SET_PDEATHSIG, _PARENT_GONE, 0, 0, 0)
+    linux.libc.signal(_PARENT_GONE, linux.libc.alarm)
+    linux.signal_on_parent_death(_PARENT_GONE)
 
 
 def main(name: str, run: Run, decoder: channel.Decoder) -> NoReturn:
@@ -196,8 +193,7 @@ def main(name: str, run: Run, decoder: channel.Decoder) -> NoReturn:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    linux.allow_most_files()
     try:
         os.chdir("/")
         if run.launch != "slurm":  # Slurm ends a step whose srun is gone

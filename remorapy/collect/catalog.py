@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import remorapy.collectors
+from remorapy import installation
 from remorapy.settings import Settings
 
 if TYPE_CHECKING:
@@ -51,8 +52,7 @@ def _may_have_plugins() -> bool:
 @functools.cache
 def available() -> dict[str, Loader]:
     """Every collector by name. Nothing is imported until its loader is called."""
-    files = sorted(os.listdir(remorapy.collectors.__path__[0]))
-    names = [file[:-3] for file in files if file.endswith(".py") and file[0] != "_"]
+    names = installation.modules(remorapy.collectors)
     found: dict[str, Loader] = {name: functools.partial(_load_builtin, name) for name in names}
     if _may_have_plugins():
         from importlib.metadata import entry_points

@@ -1,6 +1,7 @@
 """The control group that holds the job, in cgroup v1 or v2."""
 
 import os
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from remorapy.collect.files import Files, integer
@@ -14,6 +15,18 @@ class Group(NamedTuple):
     mount: str
     version: int
     is_job: bool
+
+    def upwards(self, folder: str) -> Iterator[str]:
+        while folder and folder.startswith(self.mount):
+            yield folder
+            folder = os.path.dirname(folder)
+
+    def memory_limits(self, files: Files, leaves: Iterable[str]) -> dict[str, int]:
+        """Of those folders at or above the leaves that have one."""
+        name = "memory.limit_in_bytes" if self.version == 1 else "memory.max"
+        folders = {folder for leaf in leaves for folder in self.upwards(leaf)}
+        limits = {folder: integer(files.once(f"{folder}/{name}")) for folder in folders}
+        return {folder: limit for folder, limit in limits.items() if limit and limit < _UNLIMITED}
 
 
 class Cgroup:
@@ -38,20 +51,11 @@ class Cgroup:
                 return Group(folder, own, top, version, bool(step))
         return None
 
-    def _upwards(self, group: Group) -> list[str]:
-        folders = [group.folder]
-        while folders[-1] != group.mount:
-            folders.append(os.path.dirname(folders[-1]))
-        return folders
-
     def memory_limit_bytes(self) -> int | None:
         """The tightest limit on the way up: the job's own folder may well say "max"."""
         group = self.group("memory")
-        if not group:
-            return None
-        name = "memory.limit_in_bytes" if group.version == 1 else "memory.max"
-        limits = [integer(self._files.once(f"{folder}/{name}")) for folder in self._upwards(group)]
-        return min((limit for limit in limits if limit and limit < _UNLIMITED), default=None)
+        limits = group.memory_limits(self._files, [group.folder]) if group else {}
+        return min(limits.values(), default=None)
 
     def cpu_quota(self) -> float | None:
         """How many CPUs' worth of time the group may use."""
@@ -60,7 +64,7 @@ class Cgroup:
             return None
         names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if group.version == 1 else ("cpu.max",)
         quotas = []
-        for folder in self._upwards(group):
+        for folder in group.upwards(group.folder):
             words = " ".join(self._files.text(f"{folder}/{name}") for name in names).split()
             if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
                 quotas.append(int(words[0]) / int(words[1]))

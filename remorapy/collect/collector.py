@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 from remorapy.collect.cgroup import Cgroup
 from remorapy.collect.files import Files
-from remorapy.collect.job import JobProcesses
-from remorapy.record.metric import Metric
+from remorapy.collect.processes.job import JobProcesses
+from remorapy.record import layout
+from remorapy.record.metric import Metric, family
 from remorapy.record.run import Run
 from remorapy.settings import Settings
 
-__all__ = ["Collector", "Host", "Metric", "Readings", "Unavailable"]
+__all__ = ["Collector", "Host", "Metric", "Readings", "Unavailable", "family"]
 
 # Raw numbers by "metric" or "metric:instance". What could not be read is NaN or left out.
 Readings = dict[str, float]
@@ -62,6 +63,14 @@ class Host:
     def event(self, kind: str, **fields: Any) -> None:
         """Record that something happened now."""
         self._record("event", time.monotonic(), fields | {"kind": kind})
+
+    def make_inbox(self, kind: str) -> str:
+        """A private folder, by which a shim in the job knows that it is wanted."""
+        try:
+            os.mkdir(path := layout.inbox(self.run.id, kind), 0o700)
+        except OSError as error:
+            raise Unavailable(f"/dev/shm says: {error.strerror}", present=True) from error
+        return path
 
     def variable(self, name: str) -> str | None:
         """A variable as Slurm set it for this node, or else as the job's script had it."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from remorapy.collect.collector import Collector, Host, Metric, Readings
+from remorapy.collect.collector import Collector, Host, Metric, Readings, family
 from remorapy.collect.files import integer
 
 # Each read is a command to the adapter's firmware, so the lesser counters are read less often.
@@ -21,18 +21,16 @@ class Port(NamedTuple):
 
 
 def declare(kind: str, title: str, congestion: str) -> tuple[Metric, ...]:
-    def counter(name: str, unit: str, words: str, about: str = "") -> Metric:
-        metric = Metric(f"{kind}.{name}", unit, "counter", "node", words, about, per="port")
-        return metric._replace(chart=bool(about), max_rate=1e12 if unit == "B" else 1e11)
-
+    size = family(kind, "B", "counter", "node", per="port", max_rate=1e12)
+    count = family(kind, "count", "counter", "node", per="port", max_rate=1e11)
     whole_node = "Everything on the node: messages, and file systems reached over the fabric."
     return (
-        counter("sent", "B", f"Sent over {title}", whole_node),
-        counter("received", "B", f"Received over {title}", whole_node),
-        counter("packets_sent", "count", f"Packets sent over {title}"),
-        counter("packets_received", "count", f"Packets received over {title}"),
-        counter("errors", "count", f"Errors on {title}", "A steady count means a bad link."),
-        counter("congestion", "count", f"Congestion on {title}", congestion),
+        size("sent", f"Sent over {title}", whole_node),
+        size("received", f"Received over {title}", whole_node),
+        count("packets_sent", f"Packets sent over {title}"),
+        count("packets_received", f"Packets received over {title}"),
+        count("errors", f"Errors on {title}", "A steady count means a bad link."),
+        count("congestion", f"Congestion on {title}", congestion),
     )
 
 

@@ -88,7 +88,7 @@ def unescape(field: bytes) -> str:
     return field.decode(errors="backslashreplace")
 
 
-def integer(text: bytes | None) -> int | None:
+def integer(text: bytes | str | None) -> int | None:
     try:
         return int(text)  # type: ignore[arg-type]
     except (TypeError, ValueError):

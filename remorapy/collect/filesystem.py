@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 
-from remorapy.collect.collector import Collector, Host, Metric, Readings
+from remorapy.collect.collector import Collector, Host, Metric, Readings, family
 from remorapy.collect.files import Files
 
 DATA = ("read", "write", "reads", "writes")  # any other count is a kind of metadata operation
@@ -18,32 +18,22 @@ _MOST_NAMED = 3
 
 def declare(kind: str, title: str) -> tuple[Metric, ...]:
     """The metrics of one type of file system. Their instances are mount points."""
-
-    def counter(name: str, unit: str, words: str, about: str = "") -> Metric:
-        return Metric(
-            f"{kind}.{name}",
-            unit,
-            "counter",
-            "node",
-            words.format(title),
-            about,
-            per="file system",
-            chart=bool(about),
-            max_rate=2e12 if unit == "B" else 1e9,
-            from_zero=True,
-            bursts=True,
-        )
-
+    shared = {"per": "file system", "from_zero": True, "bursts": True}
+    size = family(kind, "B", "counter", "node", max_rate=2e12, **shared)
+    count = family(kind, "count", "counter", "node", max_rate=1e9, **shared)
     whole_node = "Everything on the node, whichever job caused it."
     storm = "Opens, stats, creates and the like. Thousands a second slow every user down."
     return (
-        counter("read", "B", "Read from {}", whole_node),
-        counter("write", "B", "Written to {}", whole_node),
-        counter("reads", "count", "{} read operations"),
-        counter("writes", "count", "{} write operations"),
-        counter("metadata", "count", "{} metadata operations", storm),
-        counter("metadata_kinds", "count", "{} metadata operations by kind")._replace(
-            per="kind and file system", bursts=False
+        size("read", f"Read from {title}", whole_node),
+        size("write", f"Written to {title}", whole_node),
+        count("reads", f"{title} read operations"),
+        count("writes", f"{title} write operations"),
+        count("metadata", f"{title} metadata operations", storm),
+        count(
+            "metadata_kinds",
+            f"{title} metadata operations by kind",
+            per="kind and file system",
+            bursts=False,
         ),
     )
 

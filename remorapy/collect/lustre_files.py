@@ -2,7 +2,7 @@
 
 from remorapy.collect.files import Files, field
 from remorapy.collect.filesystem import Counts
-from remorapy.collect.process import PAGE_BYTES
+from remorapy.collect.processes.process import PAGE_BYTES
 
 LLITE_KINDS = (
     *("open", "close", "getattr", "setattr", "truncate", "create", "mknod", "mkdir", "rmdir"),

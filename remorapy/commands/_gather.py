@@ -7,10 +7,10 @@ from typing import Any
 
 import mpi4py
 
+from remorapy import hosts
 from remorapy.agent import channel
 from remorapy.messages import Problem, cause
 from remorapy.record.run import Run
-from remorapy.scheduler import hosts
 
 
 def _tell(*message: Any) -> None:
@@ -31,9 +31,8 @@ def main(arguments: list[str]) -> int:
 
     ((_, (brief, folded)),) = channel.Decoder().feed(bytes.fromhex(arguments[0]))
     run, nodes, world = Run.from_dict(brief), sorted(hosts.expand(folded)), MPI.COMM_WORLD
-    if world.size != len(
-        nodes
-    ):  # a library that doesn't fit the launcher starts many worlds of one
+    # A library that doesn't fit the launcher starts many worlds of one.
+    if world.size != len(nodes):
         raise Problem(f"MPI started {world.size} of {len(nodes)} ranks together")
     world.Barrier()
     if world.rank == 0:

@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 import psutil
 
-from remorapy import options, settings
 from remorapy.launcher.finish import finish
 from remorapy.launcher.start import start
 from remorapy.messages import Problem, say
 from remorapy.record.run import Ending, Request
 from remorapy.record.schedule import next_due_s
-from remorapy.scheduler import slurm
 from remorapy.scheduler.allocation import Allocation, own_node
+from remorapy.scheduler.slurm.nodes import enter
+from remorapy.settings import flags, sources
 
 _POLL_S = 0.1
 
@@ -63,19 +63,18 @@ def main(arguments: list[str]) -> int:
     target.add_argument("--pid", type=int, help="a process of yours, with its descendants")
     target.add_argument("--job", metavar="JOBID", help="a Slurm job of yours, on all its nodes")
     parser.add_argument("--samples", type=int, metavar="N", help="default: until it ends")
-    own, others = parser.parse_known_args(arguments)
+    flags.accept(parser)
+    own = parser.parse_args(arguments)
     if own.samples is not None and not 2 <= own.samples <= 10**7:
         parser.error("--samples takes 2 to 10000000: a rate needs two")
-    flags, rest = options.parse([*others, "attach"], [])
-    if len(rest) > 1:
-        parser.error(f"unrecognized arguments: {rest[0]}")
-    if flags.get("min_free"):
+    given, _ = flags.parse(own.flags)
+    if given.get("min_free"):
         parser.error("--min-free ends jobs, and attach never signals one")
-    chosen = settings.load(flags | {"min_free": None})
+    chosen = sources.load(given | {"min_free": 0})
 
     lives: Callable[[], bool]
     if own.job:
-        allocation, script = slurm.enter(own.job.strip())
+        allocation, script = enter(own.job.strip())
         command, lives = [script], lambda: True  # Slurm ends our step with the job
     else:
         allocation, command, lives = _process(own.pid)

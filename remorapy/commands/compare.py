@@ -3,9 +3,9 @@
 import argparse
 import os
 
-from remorapy import settings
 from remorapy.messages import Problem, cause, printable
 from remorapy.record import manifest
+from remorapy.settings import sources
 
 
 def main(arguments: list[str]) -> int:
@@ -30,12 +30,12 @@ def main(arguments: list[str]) -> int:
         raise Problem(f"{options.output} exists: name a new file for the page")
     directories = [manifest.find(name) for name in wanted]
     runs = [
-        comparison.compared(letter, assemble(directory))
+        comparison.compared(letter, assemble(directory, read_only=True))
         for letter, directory in zip(comparison.LETTERS, directories, strict=False)
     ]
     print(overlay.render_text(runs), end="", flush=True)
 
-    if options.output or (settings.load().html and not options.no_html):
+    if options.output or (sources.load().html and not options.no_html):
         page = overlay.render_page(runs)
         try:
             if path := options.output:

@@ -9,9 +9,9 @@ import stat
 from collections.abc import Callable
 from typing import Any
 
+from remorapy import hosts
 from remorapy.messages import Problem, say
 from remorapy.record import layout
-from remorapy.scheduler import hosts
 
 _SUFFIXES = {"csv": "", "text": "_text", "sqlite": ".sqlite", "perfetto": ".trace.json"}
 _BY_EXTENSION = {".csv": "csv", ".json": "perfetto"}
@@ -77,6 +77,7 @@ def main(arguments: list[str]) -> int:
     options = _options(arguments)
 
     from remorapy.export.selection import Selection
+    from remorapy.job.model import NO_RECORD
     from remorapy.results import Results
 
     try:
@@ -96,4 +97,4 @@ def main(arguments: list[str]) -> int:
         first = f"{lacking[0]}: {results.unreadable[lacking[0]]}"
         say(f"samples of {hosts.fold(lacking)} are missing from the export ({first})")
     # A node that died is part of the run's story. A file that can't be read is an error.
-    return int(any(results.unreadable[node] != "no record" for node in lacking))
+    return int(any(results.unreadable[node] != NO_RECORD for node in lacking))

@@ -8,21 +8,7 @@ import sys
 
 from remorapy.messages import Problem, say
 from remorapy.record import manifest
-
-_SQUEUE_S = 20
-
-
-def _ask_slurm(job_id: str) -> tuple[str, str]:
-    """The job's state and working directory; empty if Slurm doesn't know it."""
-    import subprocess
-
-    try:
-        argv = ["squeue", "--noheader", f"--jobs={job_id}", "--format=%T %Z"]
-        answer = subprocess.run(argv, capture_output=True, timeout=_SQUEUE_S).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return "", ""
-    state, _, folder = os.fsdecode(answer).partition("\n")[0].partition(" ")
-    return state, folder
+from remorapy.scheduler.slurm.request import state_and_folder
 
 
 def _find(wanted: str | None) -> str:
@@ -30,9 +16,9 @@ def _find(wanted: str | None) -> str:
     try:
         return manifest.find(wanted)
     except Problem:
-        state, folder = (
-            _ask_slurm(wanted) if wanted and re.fullmatch(r"[\d_]+", wanted) else ("", "")
-        )
+        if not wanted or not re.fullmatch(r"[\d_]+", wanted):
+            raise
+        state, folder = state_and_folder(wanted)
         if state == "PENDING":
             raise Problem(f"job {wanted} has not started yet") from None
         if not folder:

@@ -2,9 +2,9 @@
 
 import argparse
 
-from remorapy import settings
 from remorapy.messages import say
 from remorapy.record import manifest
+from remorapy.settings import sources
 
 
 def main(arguments: list[str]) -> int:
@@ -17,7 +17,7 @@ def main(arguments: list[str]) -> int:
     from remorapy.report import build
 
     try:
-        screen = build.build(directory, html=settings.load().html and not options.no_html)
+        screen = build.build(directory, html=sources.load().html and not options.no_html)
     except OSError as error:
         if error.errno not in build.WRITE_ERRORS:
             raise

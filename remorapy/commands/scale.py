@@ -3,10 +3,10 @@
 import argparse
 import os
 
-from remorapy import options, settings
 from remorapy.launcher.inherited import Inherited
 from remorapy.messages import Problem
 from remorapy.record.run import MARKER
+from remorapy.settings import flags, sources
 
 STARTS_JOBS = True
 _MAX_REPEATS = 1000
@@ -54,14 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--oversubscribe", action="store_true", help="also run what exceeds the allocation")
     add("--fresh", action="store_true", help="start anew instead of resuming")
     add("-o", "--output", metavar="DIR", help="directory for the results (remora_scale)")
-    parser.set_defaults(flags=[])
-    for name, setting in settings.DECLARED.items():
-        flags = [word for word in setting.flags.split() if word.startswith("-")]
-        if isinstance(setting.default, bool) and flags:
-            add(*flags, dest="flags", action="append_const", const=flags[0], help=argparse.SUPPRESS)
-        elif flags and name != "output":
-            as_typed = f"{flags[-1]}={{}}".format
-            add(*flags, dest="flags", action="append", type=as_typed, help=argparse.SUPPRESS)
+    flags.accept(parser, "output")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser
 
@@ -78,7 +71,7 @@ def main(arguments: list[str], inherited: Inherited) -> int:
         points = plan.combinations(given.vary, command)
     except ValueError as error:
         parser.error(str(error))
-    chosen = settings.load(options.parse([*given.flags, "--", *command], [])[0])
+    chosen = sources.load(flags.parse(given.flags)[0])
     if chosen.disable or os.environ.get(MARKER):
         reason = "REMORA_DISABLE is set" if chosen.disable else "it runs inside another remorapy"
         raise Problem(f"scale can't measure its runs: {reason}")

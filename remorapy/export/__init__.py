@@ -1,5 +1,1 @@
-"""One module per format, each with `write(selection, path)`.
-
-A file `tables_TOPIC.py` here adds tables to the SQLite export, and `tracks_TOPIC.py` tracks to the
-Perfetto one: see `tables_summary.py` and `tracks_phases.py`.
-"""
+"""`remorapy export`: a module for each format, with `write(selection, path)`."""

@@ -1,58 +1,22 @@
-"""A trace in Chrome's JSON format, which ui.perfetto.dev opens: a process for each node.
-
-A `tracks_*.py` module's `events(results, tracks)` yields further events of that format.
-"""
+"""A trace in Chrome's JSON format, which ui.perfetto.dev opens: a process for each node."""
 
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from remorapy.export.selection import Selection, contributors
+from remorapy.export.selection import Selection
+from remorapy.export.tracks import Tracks, slices
 from remorapy.messages import printable, say
 from remorapy.record.node import Array
 from remorapy.reduce import thin
 from remorapy.reduce.samples import Samples
 
-Event = dict[str, Any]
-
 _MOST_POINTS = 2_000_000  # about 200 MB; a browser tab can't hold much more
 _POINTS_OF_AN_INSTANCE = 256  # with fewer, a metric's instances are combined instead
 _LEAST_POINTS = 4
-
-
-class Tracks:
-    """Numbers the trace's processes and threads, and names them. A node of None is the job."""
-
-    def __init__(self) -> None:
-        self._pids: dict[str | None, int] = {}
-        self._tids: dict[tuple[int, str], int] = {}
-        self.names: list[Event] = []
-
-    def pid(self, node: str | None) -> int:
-        if node not in self._pids:
-            self._pids[node] = len(self._pids) + 1
-            self._name("process_name", self._pids[node], 0, "Job" if node is None else node)
-        return self._pids[node]
-
-    def _name(self, kind: str, pid: int, tid: int, name: str) -> None:
-        arguments = {"name": printable(name)}
-        self.names.append({"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": arguments})
-
-    def slice(
-        self, node: str | None, track: str, name: str, start_s: float, end_s: float, **details: Any
-    ) -> Event:
-        """The slices of one track must nest or follow each other. Times are the job's."""
-        key = self.pid(node), track
-        if key not in self._tids:
-            self._tids[key] = (1 << 20) + len(self._tids)  # never also a pid
-            self._name("thread_name", key[0], self._tids[key], track)
-        start_us, end_us = (round(max(0.0, time_s) * 1e6, 3) for time_s in (start_s, end_s))
-        times = {"ts": start_us, "dur": round(end_us - start_us, 3)}
-        place = {"pid": key[0], "tid": self._tids[key]}
-        return {"ph": "X", "name": printable(name), **place, **times, "args": details}
 
 
 class _Counter(NamedTuple):
@@ -108,9 +72,8 @@ def write(selection: Selection, path: str | int) -> None:
                 if len(rows) > most_points:
                     thinned, rows = True, thin.turning_points(counter.values, most_points)
                 file.write(_counter_events(counter, tracks.pid(node), rows))
-        for module in contributors("tracks_"):
-            for event in module.events(selection.results, tracks):
-                file.write(json.dumps(event, separators=(",", ":")) + ",\n")
+        for event in slices(selection.results, tracks):
+            file.write(json.dumps(event, separators=(",", ":")) + ",\n")
         file.write(",\n".join(map(json.dumps, tracks.names)) + "\n]}\n")
     if thinned:
         say("the trace is thinned, with its peaks kept; --nodes or --metrics gives more detail")

@@ -1,19 +1,16 @@
 """The part of a run that is exported, handed out one node at a time."""
 
 import fnmatch
-import importlib
-import os
 from collections.abc import Iterator, Sequence
-from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
 
+from remorapy.hosts import fold
 from remorapy.messages import Problem
 from remorapy.record.node import Array
 from remorapy.reduce.samples import Samples
 from remorapy.results import Results
-from remorapy.scheduler.hosts import fold
 
 
 def _matches(name: str, pattern: str) -> bool:
@@ -67,9 +64,3 @@ def known_columns(samples: Samples) -> Iterator[tuple[str, Array, NDArray[np.boo
 def number_format(samples: Samples) -> str:
     """A gauge keeps every digit. A rate is no better than its two time stamps."""
     return "%.15g" if samples.metric.kind == "gauge" else "%.7g"
-
-
-def contributors(prefix: str) -> Iterator[ModuleType]:
-    for file in sorted(os.listdir(os.path.dirname(__file__))):
-        if file.startswith(prefix) and file.endswith(".py"):
-            yield importlib.import_module(f"{__package__}.{file[:-3]}")

@@ -1,4 +1,4 @@
-"""An SQLite database: every sample, and the tables that the `tables_*.py` modules give."""
+"""An SQLite database: every sample, and the tables of `tables.py`."""
 
 import contextlib
 import itertools
@@ -6,18 +6,14 @@ import json
 import os
 import sqlite3
 import urllib.parse
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from remorapy.export.selection import Selection, contributors, known_columns
+from remorapy.export.selection import Selection, known_columns
+from remorapy.export.tables import Table, tables
 from remorapy.messages import Problem, printable
 from remorapy.record.node import Array
-
-# What a module's `tables(results)` yields: a name, the first columns, and rows. Any other key of
-# a row becomes a further column; a list or a dict is stored as JSON.
-Table = tuple[str, tuple[str, ...], Iterable[Mapping[str, Any]]]
 
 _SCHEMA = """
 PRAGMA page_size = 16384;
@@ -97,9 +93,8 @@ def write(selection: Selection, path: str) -> None:
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
             database.executescript(_SCHEMA)
             _write_samples(database, selection)
-            for module in contributors("tables_"):
-                for table in module.tables(selection.results):
-                    _write_table(database, table)
+            for table in tables(selection.results):
+                _write_table(database, table)
             database.commit()
     except sqlite3.OperationalError as error:
         raise Problem(f"can't write the database: {error}") from error

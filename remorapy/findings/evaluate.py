@@ -3,16 +3,18 @@
 import contextlib
 import functools
 import importlib
-import os
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator
 from typing import Any
 
+from remorapy import installation
 from remorapy.findings import rules
 from remorapy.findings.case import Case
 from remorapy.findings.rule import RULES, SEVERITIES, THRESHOLDS, Finding
 from remorapy.job.model import Job
 from remorapy.job.summary import Summary, summarize
 from remorapy.messages import cause, say
+from remorapy.settings import overridden
 
 
 @contextlib.contextmanager
@@ -26,27 +28,25 @@ def _contained(what: str) -> Iterator[None]:
 @functools.cache
 def load_rules() -> None:
     """Fills `RULES` and `THRESHOLDS`."""
-    for file in sorted(os.listdir(rules.__path__[0])):
-        if file.endswith(".py") and file[0] not in "_.":
-            with _contained(f"the rules of {file}"):
-                importlib.import_module(f"{rules.__name__}.{file[:-3]}")
+    for name in installation.modules(rules):
+        with _contained(f"the rules of {name}.py"):
+            importlib.import_module(f"{rules.__name__}.{name}")
 
 
-def _thresholds(overrides: Mapping[str, float]) -> dict[str, float]:
-    table = dict(THRESHOLDS)
-    for key, value in overrides.items():
-        if key not in table:
-            import difflib
+def _expected(key: str, value: float) -> str | None:
+    if key.endswith("_share") and 1 < value < math.inf:
+        return "a fraction from 0 to 1"
+    return None if value >= 0 else "0 or more"
 
-            hint = "".join(f"; did you mean {k}?" for k in difflib.get_close_matches(key, table, 1))
-            say(f"ignoring {key} in [thresholds]: there is no such threshold{hint}")
-        elif not value >= 0:
-            say(f"ignoring {key} = {value} in [thresholds]: expected 0 or more")
-        elif key.endswith("_share") and 1 < value < float("inf"):
-            say(f"ignoring {key} = {value} in [thresholds]: expected a fraction from 0 to 1")
-        else:
-            table[key] = value
-    return table
+
+def _thresholds(job: Job) -> dict[str, float]:
+    load_rules()
+    return overridden("thresholds", THRESHOLDS, job.settings.thresholds, _expected)
+
+
+def is_judged(job: Job, summary: Summary) -> bool:
+    """Whether there are enough samples for the lack of a finding to mean something."""
+    return bool(Case(job, summary, _thresholds(job)).nodes)
 
 
 def _entry(job: Job, name: str, finding: Finding) -> dict[str, Any]:
@@ -56,8 +56,7 @@ def _entry(job: Job, name: str, finding: Finding) -> dict[str, Any]:
 
 def evaluate(job: Job, summary: Summary) -> list[dict[str, Any]]:
     """The findings as the JSON summary has them, worst first."""
-    load_rules()
-    table = _thresholds(job.settings.thresholds)
+    table = _thresholds(job)
     case = Case(job, summary, table)
     found: dict[str, Finding] = {}
     for name, rule in RULES.items():

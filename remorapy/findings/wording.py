@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from remorapy.findings.case import Case
 from remorapy.findings.rule import GIB, MIB
-from remorapy.scheduler.hosts import fold
-from remorapy.units import number
+from remorapy.hosts import fold
+from remorapy.units import count
 
 _MOST_NAMED = 64
 _LONGEST_LIST = 30
@@ -58,10 +58,6 @@ def option(case: Case, what: str, **values: object) -> str:
 
 def launcher(case: Case) -> str:
     return "srun" if case.request.scheduler == "slurm" else "mpirun"
-
-
-def count(amount: float, noun: str) -> str:
-    return f"{number(amount)} {noun}{'s' * (number(amount) != '1')}"
 
 
 def hosts(names: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from remorapy.messages import say
+from remorapy.settings import overridden
 
 LATENCIES = {"l1": 3.5, "l2": 10.5, "l3": 17.0, "memory": 269.0, "tlb": 40.0, "branch": 13.0}
 
@@ -32,15 +32,10 @@ _ADVICE = {
 
 
 def latencies(overrides: Mapping[str, float]) -> dict[str, float]:
-    table = dict(LATENCIES)
-    for key, cycles in overrides.items():
-        if key not in table:
-            say(f"ignoring {key} in [latencies]: there are {', '.join(table)}")
-        elif not 0 <= cycles < math.inf:
-            say(f"ignoring {key} = {cycles} in [latencies]: expected 0 or more cycles")
-        else:
-            table[key] = cycles
-    return table
+    def expected(_: str, cycles: float) -> str | None:
+        return None if 0 <= cycles < math.inf else "0 or more cycles"
+
+    return overridden("latencies", LATENCIES, overrides, expected)
 
 
 def lcpi(rates: Mapping[str, float], cycles: Mapping[str, float]) -> dict[str, Any] | None:

@@ -2,19 +2,22 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from remorapy.messages import Problem
+from remorapy.messages import Problem, cause
 from remorapy.record import manifest
 from remorapy.record.metric import Metric
 from remorapy.record.node import Array
 from remorapy.record.run import Ending, worst_ending
 from remorapy.reduce import thin
 from remorapy.reduce.digest import Digest
-from remorapy.reduce.node import reduce_node
+from remorapy.reduce.node import peek_node, reduce_node
 from remorapy.settings import Settings
+from remorapy.unknowns import sum_known
 
+NO_RECORD = "no record"  # why a node is missing, where no damage is to blame
 _OTHERS_CORES = 0.5  # others used so much CPU: the node's counters are not the job's alone
 _OTHERS_SHARE = 0.1
 _LATE_S = 10.0
@@ -82,6 +85,16 @@ class Job:
         user, system, own = (node.mean(f"cpu.{name}") or 0.0 for name in ("user", "system", "job"))
         return user + system - own > max(_OTHERS_CORES, _OTHERS_SHARE * own)
 
+    def events(self, kind: str) -> list[dict[str, Any]]:
+        """Of all nodes, in the order of their times."""
+        events = [
+            {"node": node.name} | {key: value for key, value in event.items() if key != "kind"}
+            for node in self.nodes
+            for event in node.events
+            if event["kind"] == kind
+        ]
+        return sorted(events, key=lambda event: event["time_s"])
+
     def total(self, name: str) -> float | None:
         """A counter's increase, summed over the nodes that have it."""
         return sum_known(node.total(name) for node in self.nodes)
@@ -118,28 +131,24 @@ class Job:
         return lines
 
 
-def sum_known(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
-
-
 def assemble(
     directory: str,
     gathered: Mapping[str, bytes] | None = None,
     aggregation: str | None = None,
     progress: Callable[[], None] = lambda: None,
+    read_only: bool = False,
 ) -> Job:
     """Nodes whose digests were not `gathered` are taken from their files."""
     recorded = manifest.read(directory)
+    digest_of = peek_node if read_only else lambda *node: reduce_node(*node)[0]
     nodes, missing = [], {}
     for name in recorded.nodes:
         try:
-            data = (gathered or {}).get(name) or reduce_node(recorded.run, name, directory)[0]
-            if data:
+            if data := (gathered or {}).get(name) or digest_of(recorded.run, name, directory):
                 nodes.append(Digest(data))
             else:
-                missing[name] = "no record"
-        except Problem as problem:
-            missing[name] = str(problem)
+                missing[name] = NO_RECORD
+        except (Problem, OSError) as error:
+            missing[name] = cause(error)
         progress()
     return Job(directory, recorded, nodes, missing, aggregation)

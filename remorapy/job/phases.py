@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from remorapy.job.model import Job
-from remorapy.marks import BEGIN, END, MARK
 from remorapy.record import layout
-from remorapy.record.phases import EVENT, ONLY_TIMED, Mark, Timeline, parse
+from remorapy.record.marks import BEGIN, END, MARK, Mark, parse
+from remorapy.record.phases import EVENT, ONLY_TIMED, Timeline
 
 
 class Phase(NamedTuple):

@@ -2,19 +2,16 @@
 
 import contextlib
 import os
-import resource
 import signal
 import time
 from typing import Any, NoReturn
 
+from remorapy import linux
 from remorapy.collect.files import field, read_once
-from remorapy.collect.process import parse_io, read_stat
-from remorapy.launcher.inherited import CATCHABLE, Inherited, libc
+from remorapy.collect.processes.process import parse_io, read_stat
+from remorapy.launcher.inherited import CATCHABLE, Inherited
 from remorapy.launcher.signals import RELAYED, Relay
 from remorapy.record.run import ACCOUNT, Ending
-
-_PR_SET_CHILD_SUBREAPER = 36
-_PR_SET_DUMPABLE = 4
 
 
 def _children_io() -> list[int]:
@@ -35,8 +32,7 @@ class Command:
         # Linux counts what a process held before exec into its peak, and that is us.
         self.floor_bytes = 1024 * (field(read_once("/proc/self/status") or b"", b"VmHWM:") or 0)
 
-        # Orphans come to us instead of init, and their time with them.
-        libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        linux.adopt_orphans()
         signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE)
         self.started_s = time.monotonic()
         self.pid = os.fork()
@@ -116,9 +112,7 @@ class Command:
         assert self.status is not None
         if os.WIFSIGNALED(self.status):
             number = os.WTERMSIG(self.status)
-            # Our core file would overwrite the job's.
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+            linux.forbid_core_dump()  # ours would overwrite the job's
             if number in CATCHABLE:
                 signal.signal(number, signal.SIG_DFL)
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})

@@ -1,15 +1,21 @@
-"""What is recorded about the command and its environment. Reports get mailed, so no secrets."""
+"""What is recorded about a run before it starts. Reports get mailed, so no secrets."""
 
 import os
 import re
 import stat
+import time
 
+from remorapy.collect.processes.process import host_key
 from remorapy.messages import printable
+from remorapy.record.run import Run
+from remorapy.scheduler.allocation import Allocation
+from remorapy.settings import Settings
 
 _MASK = "***"
 _MAX_COMMAND_CHARS = 8192
 _MAX_VALUE_CHARS = 1024
 
+_LAUNCHER_SETTINGS = ("hosts", "hostfile", "ssh")  # of no use to agents or reports
 _KEPT = frozenset(
     """
     SLURM_JOB_ID SLURM_JOB_NAME SLURM_JOB_PARTITION SLURM_JOB_ACCOUNT SLURM_CLUSTER_NAME
@@ -71,7 +77,7 @@ def command(argv: list[str]) -> list[str]:
     return shown
 
 
-def environment() -> dict[str, str]:
+def _environment() -> dict[str, str]:
     names = _KEPT | (
         {"JOB_ID"} if "SGE_ROOT" in os.environ or "PE_HOSTFILE" in os.environ else set()
     )
@@ -79,6 +85,31 @@ def environment() -> dict[str, str]:
     return {name: printable(os.environ[name])[:_MAX_VALUE_CHARS] for name in kept}
 
 
-def log_file() -> str | None:
+def _log_file() -> str | None:
     """Where an agent can leave the summary if we are killed."""
     return os.readlink("/proc/self/fd/2") if stat.S_ISREG(os.fstat(2).st_mode) else None
+
+
+def run(
+    argv: list[str], settings: Settings, allocation: Allocation, attached: int | None = None
+) -> Run:
+    run_id = os.urandom(8).hex()
+    if allocation.launch == "ranks":
+        from remorapy.scheduler.slurm.steps import step_id
+
+        run_id = step_id()
+    return Run(
+        id=run_id,
+        command=command(argv),
+        directory="",
+        started_epoch_s=time.time(),
+        launch=allocation.launch,
+        node_count=len(allocation.nodes),
+        request=allocation.request,
+        environment=_environment(),
+        settings={k: v for k, v in vars(settings).items() if k not in _LAUNCHER_SETTINGS},
+        launcher_host=host_key(),
+        launcher_pid=os.getpid(),
+        log=_log_file(),
+        attached=attached,
+    )

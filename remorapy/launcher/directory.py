@@ -1,6 +1,5 @@
 """Takes an output directory that no other run has, and starts the record in it."""
 
-import itertools
 import os
 import re
 import threading
@@ -37,8 +36,8 @@ def _is_shared(directory: str, run: Run) -> bool:
 def _take(run: Run, nodes: list[str]) -> tuple[Run, spool.Writer]:
     os.makedirs(os.path.dirname(run.directory), exist_ok=True)
     writer = spool.Writer()
-    for attempt in itertools.count(1):
-        taken = run._replace(directory=run.directory + f"-{attempt}" * (attempt > 1))
+    for name in layout.alternatives(run.directory):
+        taken = run._replace(directory=name)
         try:
             os.mkdir(taken.directory)
             break

@@ -10,15 +10,14 @@ import shlex
 import signal
 import time
 
+from remorapy import linux
 from remorapy.launcher.fleet import TICK_S, Fleet
-from remorapy.launcher.inherited import libc
 from remorapy.launcher.links import end_sessions
 from remorapy.messages import cause, say, show
 from remorapy.record import spool
 from remorapy.record.run import Ending, Run
 from remorapy.settings import Settings
 
-_PR_SET_PDEATHSIG = 1
 _PROGRESS = "\0"
 _STOP_S = 5.0
 _DISMISS_S = 1.0
@@ -35,7 +34,7 @@ def finish(run: Run, ending: Ending, fleet: Fleet, record: spool.Writer) -> None
     pid = os.fork()
     if not pid:
         try:
-            libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # the agents then take over
+            linux.signal_on_parent_death(signal.SIGKILL)  # the agents then take over
             os.dup2(writing, 2)
             _work(run, ending, settings, fleet, record)
         finally:
@@ -91,7 +90,8 @@ def _work(run: Run, ending: Ending, settings: Settings, fleet: Fleet, record: sp
             if run.launch == "ranks":
                 show(rescue.finish_step(run, failed=ending.exit_code != 0 or bool(fleet.lost)))
             else:
-                show(build.build(run.directory, digests, aggregation, _progress))
+                screen = build.build(run.directory, digests, aggregation, _progress)
+                show(rescue.unless_shown(run, screen))
         except OSError as error:
             if error.errno not in build.WRITE_ERRORS or run.launch == "ranks":
                 raise

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from remorapy.agent import channel
+from remorapy.hosts import expand, fold
 from remorapy.launcher.links import Link, Route
 from remorapy.messages import cause, say
-from remorapy.scheduler.hosts import expand, fold
 
 TICK_S = 0.5  # time-outs are counted in these, so that a suspension doesn't use them up
 _FAN_OUT = 64  # connections being opened at once

@@ -8,13 +8,12 @@ import resource
 import signal
 from typing import NamedTuple, NoReturn
 
+from remorapy.linux import libc
 from remorapy.messages import say
 
 _HANDOVER = "REMORA_INHERITED"  # set by bin/remorapy
 _CHANGED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
 CATCHABLE = {int(number) for number in signal.valid_signals()} - {signal.SIGKILL, signal.SIGSTOP}
-
-libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _read(file: str | int) -> bytes:
@@ -67,12 +66,10 @@ class Inherited(NamedTuple):
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         return cls(environment, ignored, blocked, descriptors, limits)
 
-    def with_variables(self, variables: dict[str, str]) -> "Inherited":
+    def _environment(self, variables: dict[str, str]) -> list[bytes]:
         ours = tuple(os.fsencode(f"{name}=") for name in variables)
         kept = [entry for entry in self.environment if not entry.startswith(ours)]
-        return self._replace(
-            environment=kept + [os.fsencode(f"{k}={v}") for k, v in variables.items()]
-        )
+        return kept + [os.fsencode(f"{name}={value}") for name, value in variables.items()]
 
     def become(self, command: list[str], variables: dict[str, str]) -> NoReturn:
         """Replace this process with the command, as a shell would."""
@@ -83,7 +80,7 @@ class Inherited(NamedTuple):
             signal.signal(number, signal.SIG_IGN if number in self.ignored else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self.blocked)
         argv = [os.fsencode(argument) for argument in command]
-        libc.execvpe(argv[0], _strings(argv), _strings(self.with_variables(variables).environment))
+        libc.execvpe(argv[0], _strings(argv), _strings(self._environment(variables)))
 
         error = ctypes.get_errno()
         unknown = error == errno.ENOENT and "/" not in command[0]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from remorapy.agent import channel
 from remorapy.installation import own_command
+from remorapy.record import marks
 from remorapy.record.run import MARKER, MONITOR, Run
 from remorapy.scheduler.allocation import Allocation, is_own_node, own_node
 from remorapy.settings import Settings
@@ -34,6 +35,10 @@ class Route(NamedTuple):
 
 def _fork(name: str, run: Run) -> Link:
     (its_input, to_agent), (from_agent, its_output) = os.pipe(), os.pipe()
+    inbox = []
+    if "-marks" not in run.settings["collectors"]:
+        with contextlib.suppress(OSError):  # the agent tries again, and says why not
+            inbox.append(marks.first_inbox(run.id))
     pid = os.fork()
     if not pid:
         try:
@@ -41,7 +46,7 @@ def _fork(name: str, run: Run) -> Link:
             for source, target in ((its_input, 0), (its_output, 1), (its_output, 2)):
                 os.dup2(source, target)
             for fd in map(int, os.listdir("/proc/self/fd")):
-                if fd > 2:
+                if fd > 2 and fd not in inbox:
                     os.closerange(fd, fd + 1)
             os.environ[MARKER] = MONITOR
             from remorapy.agent.main import main
@@ -49,8 +54,9 @@ def _fork(name: str, run: Run) -> Link:
             main(name, run, channel.Decoder())
         finally:
             os._exit(1)
-    os.close(its_input)
-    os.close(its_output)
+    for fd in (its_input, its_output, *inbox):
+        os.close(fd)
+    marks.first_inbox.cache_clear()
     return Link(pid, to_agent, from_agent, [name])
 
 
@@ -100,15 +106,16 @@ def _plan(run: Run, renamed: dict[str, str]) -> bytes:
 
 
 def _slurm_routes(run: Run, allocation: Allocation) -> list[Route]:
-    from remorapy.scheduler import slurm
+    from remorapy.scheduler.slurm import steps
+    from remorapy.scheduler.slurm.nodes import node_names
 
     routes: list[Route] = []
     for group in allocation.groups:
-        names = slurm.node_names(group, {node for route in routes for node in route.nodes})
+        names = node_names(group, {node for route in routes for node in route.nodes})
         renamed = {node: name for node, name in names.items() if name != node}
         # srun passes no input on until every node has answered, so the plan goes another way.
-        environment = slurm.step_environment() | {channel.PLAN: _plan(run, renamed).decode()}
-        srun = [*slurm.srun(len(names)), "--input=all", *group.options]
+        environment = steps.step_environment() | {channel.PLAN: _plan(run, renamed).decode()}
+        srun = [*steps.srun(len(names)), "--input=all", *group.options]
         nodes = list(names.values())
         ways: list[Callable[[], Link]] = [
             functools.partial(spawn, srun + options + own_command("_agent"), environment, nodes)

@@ -9,11 +9,12 @@ import sys
 import time
 from collections.abc import Callable
 
+from remorapy import hosts
 from remorapy.agent import channel
 from remorapy.installation import own_command
 from remorapy.launcher.links import end_sessions, spawn
 from remorapy.record.run import MARKER, MONITOR, Run
-from remorapy.scheduler import hosts, slurm
+from remorapy.scheduler.slurm import steps
 from remorapy.settings import Settings
 
 _START_S = 4.0
@@ -21,7 +22,7 @@ _START_S_PER_NODE = 0.005
 _EXIT_S = 0.5
 
 
-class _Failed(Exception):
+class Failed(Exception):
     pass
 
 
@@ -52,17 +53,23 @@ def _converse(
         failure = "it hangs"
         end_sessions([link.pid], signal.SIGTERM, signal.SIGKILL)  # on TERM, it ends its ranks
     if "finished" not in heard:
-        raise _Failed(failure)
+        raise Failed(failure)
     return heard
+
+
+def library(environment: dict[str, str], timeout_s: float) -> str:
+    """What the MPI that mpi4py loads says of itself."""
+    heard = _converse(own_command("_gather"), environment, (timeout_s, timeout_s), lambda: None)
+    return str(heard["finished"][0][0])
 
 
 def _launch_command(run: Run, vendor: str, nodes: list[str]) -> list[str]:
     is_open_mpi = "Open MPI" in vendor
     if run.launch == "slurm":
         if "SLURM_HET_SIZE" in os.environ:
-            raise _Failed("the job is heterogeneous")
+            raise Failed("the job is heterogeneous")
         mpi = "pmix" if is_open_mpi else "cray_shasta" if "CRAY" in vendor.upper() else "pmi2"
-        return [*slurm.srun(len(nodes), mpi), "--input=none"]
+        return [*steps.srun(len(nodes), mpi), "--input=none"]
     # An MPI installed beside us is the one that mpi4py loads.
     mpiexec = shutil.which("mpiexec", path=f"{sys.prefix}/bin") or "mpiexec"
     if is_open_mpi:
@@ -76,29 +83,29 @@ def gather(
     run: Run, settings: Settings, nodes: list[str], progress: Callable[[], None]
 ) -> tuple[dict[str, bytes], str | None]:
     """Every node's digest, or none and the reason."""
-    environment = slurm.step_environment() if run.launch == "slurm" else dict(os.environ)
+    environment = steps.step_environment() if run.launch == "slurm" else dict(os.environ)
     environment[MARKER] = MONITOR
     start_s = min(_START_S + _START_S_PER_NODE * len(nodes), settings.finish_timeout / 2)
     timeouts_s = start_s, settings.finish_timeout / 2
     try:
-        if settings.mpi_launch.lower() in ("off", "0", "no", "false"):
-            raise _Failed("it is turned off")
-        if settings.mpi_launch.lower() == "auto":
-            probe = _converse(own_command("_gather"), environment, timeouts_s, progress)
-            launch = _launch_command(run, probe["finished"][0][0], nodes)
+        if settings.mpi_launch == "off":
+            raise Failed("it is turned off")
+        if settings.mpi_launch == "auto":
+            launch = _launch_command(run, library(environment, start_s), nodes)
+            progress()
         else:
             words = shlex.split(settings.mpi_launch)
             launch = [
                 word.replace("{nodes}", str(len(nodes))).replace("{hosts}", ",".join(nodes))
                 for word in words
             ]
-        places = {key: run.settings.get(key) for key in ("tmpdir",)}
+        places = {"tmpdir": settings.tmpdir}
         brief = run._replace(command=[], settings=places, log=None).to_dict()
         plan = b"".join(channel.encode("launcher", brief, hosts.fold(nodes))).hex()
         heard = _converse(
             [*launch, *own_command("_gather"), plan], environment, timeouts_s, progress
         )
-    except (_Failed, OSError, ValueError) as error:
+    except (Failed, OSError, ValueError) as error:
         return {}, str(error)
     digests = {node: digest for node, digest in heard.get("digest", [])}  # noqa: C416
     return (digests, None) if sorted(digests) == nodes else ({}, "some nodes sent no digest")

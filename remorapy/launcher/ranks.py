@@ -10,7 +10,7 @@ from remorapy.launcher.fleet import Fleet
 from remorapy.record import layout, spool
 from remorapy.record.run import Ending, Run, worst_ending
 from remorapy.scheduler.allocation import own_node
-from remorapy.scheduler.slurm import tasks_on_this_node
+from remorapy.scheduler.slurm.steps import tasks_on_this_node
 
 _AFTER_FAILURE_S = 2.0  # Slurm ends the other ranks only when it hears that ours has failed
 _POLL_S = 0.05

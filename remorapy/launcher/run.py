@@ -12,8 +12,9 @@ from remorapy.launcher.start import start
 from remorapy.messages import cause, say
 from remorapy.record import spool
 from remorapy.record.run import DIRECTORY, MARKER, Run
-from remorapy.scheduler.allocation import discover
+from remorapy.scheduler.discovery import discover
 from remorapy.settings import Settings
+from remorapy.shims import injection
 
 _ACCOUNT_EVERY_S = 0.1
 
@@ -21,7 +22,7 @@ _ACCOUNT_EVERY_S = 0.1
 def _has_company(run: Run) -> bool:
     if run.launch != "slurm":
         return False
-    from remorapy.scheduler.slurm import others_start_steps
+    from remorapy.scheduler.slurm.steps import others_start_steps
 
     return others_start_steps()
 
@@ -74,10 +75,11 @@ def run(argv: list[str], settings: Settings, inherited: Inherited) -> NoReturn:
     if settings.disable or os.environ.get(MARKER):
         inherited.become(argv, {})
     try:
+        injected = injection.variables(settings, argv)
         began_s = time.monotonic()
         run, record, fleet = start(argv, settings, discover(settings), began_s)
         company = _has_company(run)
-        command = Command(argv, inherited, {MARKER: run.id, DIRECTORY: run.directory})
+        command = Command(argv, inherited, injected | {MARKER: run.id, DIRECTORY: run.directory})
     except Exception as error:  # noqa: BLE001 - whatever it is, the job must run
         say(f"{cause(error)}; the job runs unmonitored")
         inherited.become(argv, {})

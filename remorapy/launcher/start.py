@@ -1,10 +1,10 @@
 """Describes a run, takes its directory, and starts its agents."""
 
 import os
-import resource
 import time
 
-from remorapy.collect.process import host_key
+from remorapy import linux
+from remorapy.collect.catalog import OPT_IN
 from remorapy.launcher import describe, directory, links
 from remorapy.launcher.fleet import Fleet
 from remorapy.messages import say
@@ -15,33 +15,6 @@ from remorapy.settings import Settings
 
 _AGENT_WAIT_S = 4.5  # with our own start, the job waits 5 s at most
 _LOCAL_AGENT_WAIT_S = 1.0
-_LAUNCHER_SETTINGS = ("hosts", "hostfile", "ssh")  # of no use to agents or reports
-
-
-def _describe(
-    argv: list[str], settings: Settings, allocation: Allocation, attached: int | None
-) -> Run:
-    run_id = os.urandom(8).hex()
-    if allocation.launch == "ranks":
-        from remorapy.scheduler.slurm import step_id
-
-        run_id = step_id()
-    run = Run(
-        id=run_id,
-        command=describe.command(argv),
-        directory="",
-        started_epoch_s=time.time(),
-        launch=allocation.launch,
-        node_count=len(allocation.nodes),
-        request=allocation.request,
-        environment=describe.environment(),
-        settings={k: v for k, v in vars(settings).items() if k not in _LAUNCHER_SETTINGS},
-        launcher_host=host_key(),
-        launcher_pid=os.getpid(),
-        log=describe.log_file(),
-        attached=attached,
-    )
-    return run._replace(directory=settings.output or directory.default_name(run))
 
 
 def _wait_s(run: Run, settings: Settings) -> float:
@@ -49,7 +22,7 @@ def _wait_s(run: Run, settings: Settings) -> float:
         return _AGENT_WAIT_S
     # Here our own account has all that the job does, so a forked agent may start beside it. It
     # must come first only if asked to meet the job's first call, or to read another root.
-    asked = (settings.mpi_stats, settings.gpu_trace, settings.profile, settings.min_free)
+    asked = [getattr(settings, name) for name in (*OPT_IN, "min_free")]
     return _LOCAL_AGENT_WAIT_S * (any(asked) or settings.sysroot != "/" or run.attached is not None)
 
 
@@ -61,10 +34,11 @@ def start(
     attached: int | None = None,
 ) -> tuple[Run, spool.Writer, Fleet]:
     """Returns when the agents have taken their first sample, or have had their time."""
-    run, record = directory.take(_describe(argv, settings, allocation, attached), allocation.nodes)
+    run = describe.run(argv, settings, allocation, attached)
+    run = run._replace(directory=settings.output or directory.default_name(run))
+    run, record = directory.take(run, allocation.nodes)
     if len(allocation.nodes) > 1:  # two descriptors for each ssh
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        linux.allow_most_files()
     is_follower = run.launch == "ranks" and os.environ.get("SLURM_LOCALID") != "0"
     fleet = Fleet([] if is_follower else links.routes(run, allocation, settings))
     wait_s = _wait_s(run, settings)

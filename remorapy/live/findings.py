@@ -6,12 +6,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from remorapy.job.model import Job
+from remorapy.job.model import NO_RECORD, Job
 from remorapy.live.nodes import LiveNode
 from remorapy.messages import Problem
 from remorapy.record.manifest import Manifest
 from remorapy.record.node import NodeRecord, SpoolFollower
+from remorapy.record.spool import Reader
 from remorapy.reduce import digest
+from remorapy.reduce.condense import condense
 from remorapy.reduce.node import read_node
 
 _EVERY_S = 3.0
@@ -49,7 +51,7 @@ class LiveFindings:
         follower = self._followers.pop(name, None)
         with contextlib.suppress(FileNotFoundError):  # the node has ended
             if keep and node.spool:
-                self._followers[name] = follower = follower or SpoolFollower(node.spool)
+                self._followers[name] = follower = follower or SpoolFollower(Reader(node.spool))
                 return follower.record()
         return read_node(self._recorded.run, name, self._directory)
 
@@ -59,10 +61,10 @@ class LiveFindings:
         digests, missing, kept_bytes = [], {}, 0
         for node in self._nodes:
             kept_bytes += node.spool_bytes
-            missing[node.now.name] = "no record"
+            missing[node.now.name] = NO_RECORD
             with contextlib.suppress(OSError, Problem):  # the node's row says what is wrong
                 if record := self._record(node, kept_bytes <= _KEPT_BYTES):
-                    digests.append(digest.Digest(digest.make(record)))
+                    digests.append(digest.Digest(condense(record)))
                     record.raw = {}  # the follower would hold on to this second copy
                     del missing[node.now.name]
             yield

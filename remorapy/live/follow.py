@@ -1,9 +1,9 @@
 """Follows a running job: on a screen until it ends, or once into a pipe. Nothing is written."""
 
-import json
 import os
 import time
 
+from remorapy.job.summary import written
 from remorapy.live import view
 from remorapy.live.findings import LiveFindings
 from remorapy.live.nodes import ENDED, LiveNode, Now
@@ -84,12 +84,10 @@ class Follower:
 
     def _is_summary_final(self, changed_s: float) -> bool:
         """One that `remorapy report` wrote while the job ran is older than the record."""
-        try:
-            with open(f"{self.directory}/{layout.SUMMARY_JSON}", "rb") as file:
-                is_newer = os.fstat(file.fileno()).st_mtime >= changed_s
-                return is_newer or bool(json.load(file)["complete"])
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        if not (summary := written(self.directory)):
             return False
+        written_s = os.stat(f"{self.directory}/{layout.SUMMARY_JSON}").st_mtime
+        return written_s >= changed_s or bool(summary["complete"])
 
     def _changed_s(self) -> float:
         """When the record was last written to."""

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from remorapy.job.model import NO_RECORD
 from remorapy.messages import Problem, cause
 from remorapy.record import layout, spool
-from remorapy.record.node import Array, NodeRecord, Raw, SpoolFollower
+from remorapy.record.node import Array, NodeRecord, SpoolFollower
 from remorapy.record.run import Run
 from remorapy.record.schedule import period_at
 from remorapy.reduce.attribution import NODE_WIDE, attribute
-from remorapy.reduce.digest import Digest
+from remorapy.reduce.node import final_digest
 from remorapy.units import duration
 
 HISTORY = 30  # samples
@@ -75,25 +76,6 @@ class _NarrowReader(spool.Reader):
             yield entry
 
 
-class _Tail(SpoolFollower):
-    """Keeps the newest samples, and the first, with which the totals stay whole."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self._reader = _NarrowReader(path)
-
-    def _arrays(self, collector: str, zero_s: float) -> list[Raw]:
-        blocks = self._columns[collector]
-        room = HISTORY + 2
-        for block in reversed(blocks):
-            old = max(0, len(block.times) - room)
-            room -= len(block.times) - old
-            first, row_bytes = int(block is blocks[0]), 8 * len(block.keys)
-            del block.times[first:old], block.values[first * row_bytes : old * row_bytes]
-        blocks[:-1] = [block for block in blocks[:-1] if block.times]
-        return super()._arrays(collector, zero_s) if blocks[0].times else []
-
-
 def last(values: Array) -> float:
     return float(values[-1]) if len(values) else math.nan
 
@@ -133,7 +115,7 @@ class LiveNode:
         self.spool_bytes = 0
         self._run = run
         self._directory = directory
-        self._tail: _Tail | None = None
+        self._tail: SpoolFollower | None = None
         self._latest = self.now
 
     def refresh(self) -> None:
@@ -143,22 +125,14 @@ class LiveNode:
         try:
             self.now = self._read()
         except FileNotFoundError:
-            if self._has_final_digest():
+            if final_digest(name, self._directory):
                 self.now = self._without_figures(ENDED)
             elif self._run.settings.get("tmpdir"):
                 self.now = Now(name, "its samples stay in --tmpdir until the job ends")
             else:
-                self.now = Now(name, "no record")
+                self.now = Now(name, NO_RECORD)
         except (OSError, Problem) as error:
             self.now = self._without_figures(cause(error))
-
-    def _has_final_digest(self) -> bool:
-        """`remorapy report` also leaves one for a node that runs on."""
-        try:
-            with open(layout.node_file(self._directory, self.now.name, "digest"), "rb") as file:
-                return bool(Digest(file.read()).end)
-        except (OSError, Problem):
-            return False
 
     def _without_figures(self, trouble: str) -> Now:
         return Now(self.now.name, trouble, self._latest.elapsed_s, self._latest.events)
@@ -170,7 +144,7 @@ class LiveNode:
             self.spool = next(filter(os.path.exists, paths), None)
             if not self.spool:
                 raise FileNotFoundError
-            self._tail = _Tail(self.spool)
+            self._tail = SpoolFollower(_NarrowReader(self.spool), newest=HISTORY + 2)
         with open(self.spool, "rb", buffering=0) as file:  # NFS checks its cache on opening
             status = os.fstat(file.fileno())
         if status.st_size != self.spool_bytes:
@@ -186,7 +160,7 @@ class LiveNode:
 
     def _take(self, record: NodeRecord | None, damage: str | None) -> Now:
         if not record:
-            return Now(self.now.name, damage or "no record")
+            return Now(self.now.name, damage or NO_RECORD)
         elapsed_s = max((float(raw.time_s[-1]) for raw in record.raw.values()), default=0.0)
         if damage or record.end:
             now = Now(self.now.name, damage or ENDED)

@@ -3,9 +3,8 @@
 import math
 import shlex
 import textwrap
+from collections.abc import Iterable
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from remorapy.live.nodes import ENDED, HISTORY, UNREAD, Now, last
 from remorapy.messages import printable
@@ -13,6 +12,7 @@ from remorapy.record.node import Array
 from remorapy.record.run import Run
 from remorapy.report.text import clip
 from remorapy.units import duration, size
+from remorapy.unknowns import mean_known, sum_known
 
 _BLOCKS, _PLAIN_BLOCKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _FULL = 0.9  # of the memory
@@ -28,22 +28,16 @@ class Line(NamedTuple):
     style: str = ""  # as the rich library names them
 
 
-def _share(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:.0%}"
+def _share(values: Iterable[float]) -> str:
+    """Their mean."""
+    mean = mean_known(values)
+    return "-" if mean is None else f"{mean:.0%}"
 
 
-def _size(value: float) -> str:
-    """`21.4G`, as `ls -h` has it."""
-    return "-" if math.isnan(value) else size(value).replace(" ", "").removesuffix("iB")
-
-
-def _mean(values: list[float]) -> float:
-    known = [value for value in values if not math.isnan(value)]
-    return sum(known) / len(known) if known else math.nan
-
-
-def _sum(values: list[float]) -> float:
-    return _mean(values) * sum(not math.isnan(value) for value in values)
+def _size(values: Iterable[float]) -> str:
+    """Their sum, as `ls -h` has it: `21.4G`."""
+    total = sum_known(values)
+    return "-" if total is None else size(total).replace(" ", "").removesuffix("iB")
 
 
 def _is_alarmed(node: Now) -> bool:
@@ -55,9 +49,9 @@ def _is_alarmed(node: Now) -> bool:
 
 def _badness(node: Now) -> tuple[bool, bool, bool, float]:
     """Silent, short of memory, alarmed, and then the idlest."""
-    busy = _mean((node.gpu if len(node.gpu) else node.cpu)[-_LATELY:].tolist())
+    busy = mean_known((node.gpu if len(node.gpu) else node.cpu)[-_LATELY:].tolist())
     is_silent = node.trouble not in ("", ENDED, UNREAD)
-    return is_silent, last(node.memory) > _FULL, _is_alarmed(node), -np.nan_to_num(busy, nan=2)
+    return is_silent, last(node.memory) > _FULL, _is_alarmed(node), -2 if busy is None else -busy
 
 
 class Table:
@@ -92,13 +86,13 @@ class Table:
 
     def _figures(self, nodes: list[Now]) -> list[str]:
         return [
-            _share(_mean([last(node.cpu) for node in nodes])),
-            _size(_sum([node.memory_bytes for node in nodes])),
-            _share(_mean([last(node.memory) for node in nodes])),
-            _share(_mean([last(node.gpu) for node in nodes])),
-            _size(_sum([node.gpu_memory_bytes for node in nodes])),
-            _size(_sum([node.read_bytes_per_s for node in nodes])),
-            _size(_sum([node.write_bytes_per_s for node in nodes])),
+            _share(last(node.cpu) for node in nodes),
+            _size(node.memory_bytes for node in nodes),
+            _share(last(node.memory) for node in nodes),
+            _share(last(node.gpu) for node in nodes),
+            _size(node.gpu_memory_bytes for node in nodes),
+            _size(node.read_bytes_per_s for node in nodes),
+            _size(node.write_bytes_per_s for node in nodes),
         ]
 
     def total(self, nodes: list[Now]) -> Line:

@@ -1,6 +1,7 @@
 """The names of the files in an output directory, and how they get there."""
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -14,13 +15,24 @@ JOB_HDF5 = "remora.h5"
 NODES = "nodes"
 RUN = "nodes/run"  # the launcher's spool: the run, its nodes, and how it ended
 CLAIM = "nodes/claim"  # held by the agent that writes the report when the launcher can't
-SHOWN = "nodes/shown"  # made by the one of them that puts the summary in the job's log
+SHOWN = "nodes/shown"  # the first summary that the job's log got
 
 
 def node_file(directory: str, node: str, kind: str) -> str:
     """`kind` is spool, h5, digest, marks or ranks."""
     name = re.sub(r"[^\w.@-]", lambda match: f"%{ord(match[0]):02x}", node)
     return f"{directory}/{NODES}/{name}.{kind}"
+
+
+def inbox(run_id: str, kind: str) -> str:
+    """Where the job's processes leave marks, mpi or trace for their agent, in the node's memory."""
+    return "/dev/shm/" + f"remora_{run_id}_{os.uname().nodename}.{kind}".replace("/", "_")
+
+
+def alternatives(stem: str) -> Iterator[str]:
+    """The names to try until one is free: STEM, STEM-2, STEM-3..."""
+    yield stem
+    yield from (f"{stem}-{count}" for count in itertools.count(2))
 
 
 def work_directories(run: Run) -> list[str]:

@@ -1,15 +1,18 @@
 """The declaration of a metric. Rates, wraps, storage, export and a chart follow from it."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
+Kind = Literal["counter", "gauge"]
+Scope = Literal["job", "node"]
 _PER_SECOND = {"B": "B/s", "J": "W", "s": "ratio", "count": "1/s"}
 
 
 class Metric(NamedTuple):
     name: str  # "topic.what"
     unit: str  # after scaling: B, s, J, W, Hz, C, ratio (0 to 1), count, or one of these per second
-    kind: Literal["counter", "gauge"]
-    scope: Literal["job", "node"]  # the job's own, or everything on the node
+    kind: Kind
+    scope: Scope  # the job's own, or everything on the node
     title: str
     about: str = ""  # one line on how to read its chart
     scale: float = 1.0  # raw reading x scale = unit
@@ -29,3 +32,13 @@ class Metric(NamedTuple):
         if self.kind == "gauge":
             return self.unit
         return self.rate_unit or _PER_SECOND.get(self.unit, f"{self.unit}/s")
+
+
+def family(topic: str, unit: str, kind: Kind, scope: Scope, **shared: Any) -> Callable[..., Metric]:
+    """Declares metrics that are alike. One without a line on how to read it gets no chart."""
+
+    def declare(name: str, title: str, about: str = "", **own: Any) -> Metric:
+        fields: dict[str, Any] = {"chart": bool(about)} | shared | own
+        return Metric(f"{topic}.{name}", unit, kind, scope, title, about, **fields)
+
+    return declare

@@ -45,6 +45,15 @@ class _Columns(NamedTuple):
     values: bytearray
 
 
+def _forget_old(blocks: list[_Columns], room: int) -> None:
+    for block in reversed(blocks):
+        old = max(0, len(block.times) - room)
+        room -= len(block.times) - old
+        first, row_bytes = int(block is blocks[0]), 8 * len(block.keys)
+        del block.times[first:old], block.values[first * row_bytes : old * row_bytes]
+    blocks[:-1] = [block for block in blocks[:-1] if block.times]
+
+
 def _without_noise_digits(values: Array) -> Array:
     """A gauge such as 0.6180339887498949 keeps single precision: more is noise that won't compress.
 
@@ -62,8 +71,10 @@ def _without_noise_digits(values: Array) -> Array:
 class SpoolFollower:
     """Reads a spool, also one that still grows: `record` takes in only what is new."""
 
-    def __init__(self, path: str) -> None:
-        self._reader = spool.Reader(path)
+    def __init__(self, reader: spool.Reader, newest: int | None = None) -> None:
+        """With `newest`, it keeps so many samples, and the first, with which totals stay whole."""
+        self._reader = reader
+        self._newest = newest
         self._record: NodeRecord | None = None
         self._metrics: dict[str, Metric] = {}
         self._columns: dict[str, list[_Columns]] = {}
@@ -113,6 +124,8 @@ class SpoolFollower:
             self._record.end = fields[0]
 
     def _arrays(self, collector: str, zero_s: float) -> list[Raw]:
+        if self._newest:
+            _forget_old(self._columns[collector], self._newest)
         blocks = [block for block in self._columns[collector] if block.times]
         by_metric: dict[str, dict[str, None]] = {}
         for block in blocks:

@@ -1,35 +1,12 @@
 """From marks to phases. An agent does this for its node, and the report for the whole job."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
 
-from remorapy.marks import BEGIN, END, MARK, MAX_NAMES, OTHERS, TALLY
+from remorapy.record.marks import BEGIN, END, MARK, MAX_NAMES, OTHERS, TALLY, Mark
 
 EVENT = "phase"  # the kind of event that holds a mark
 ONLY_TIMED = "phases_only_timed"  # a fact: the seconds of each phase that has too many spans
 _MAX_ECHOES = 1 << 15
-
-
-class Mark(NamedTuple):
-    at_s: float  # CLOCK_MONOTONIC of its node, until the job's axis is known
-    action: str
-    name: str
-    process: str
-    value_s: float  # of a MARK: when its process last marked. Of a TALLY: the time so far
-    epoch_s: float = 0.0
-
-
-def parse(lines: bytes) -> Iterator[Mark]:
-    """What `remorapy.marks` wrote. A torn line was never written."""
-    for line in lines.split(b"\n")[:-1]:
-        try:
-            at, to_epoch, action, name, process, value = line.decode().split(" ")
-            text, at_s = bytes.fromhex(name).decode(), float(at)
-            mark = Mark(at_s, action, text, process, float(value), at_s + float(to_epoch))
-        except ValueError:
-            continue
-        yield mark
 
 
 class Timeline:

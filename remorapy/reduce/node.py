@@ -8,6 +8,8 @@ from remorapy.record import hdf5, layout, spool
 from remorapy.record.node import NodeRecord, SpoolFollower
 from remorapy.record.run import Run
 from remorapy.reduce import digest
+from remorapy.reduce.condense import condense
+from remorapy.reduce.packing import checked_body
 
 _EARLY = ".early"
 
@@ -27,7 +29,7 @@ def read_node(run: Run, name: str, directory: str) -> NodeRecord | None:
     """From the spool while there is one, else from the HDF5 file. None if neither is here."""
     with contextlib.suppress(FileNotFoundError):  # somebody else just reduced it
         if path := _find(run, name, directory, "spool"):
-            follower = SpoolFollower(path)
+            follower = SpoolFollower(spool.Reader(path))
             if record := follower.record():
                 return record
             if follower.damage:
@@ -36,20 +38,32 @@ def read_node(run: Run, name: str, directory: str) -> NodeRecord | None:
     return hdf5.read(path) if path else None
 
 
-def published_digest(name: str, directory: str) -> bytes | None:
-    try:
-        with open(layout.node_file(directory, name, "digest"), "rb") as file:
-            data = file.read()
-        digest.Digest(data)
-    except (OSError, Problem):
-        return None  # it can be made again
-    return data
+def _published(name: str, directory: str) -> bytes | None:
+    path = layout.node_file(directory, name, "digest")
+    with contextlib.suppress(OSError, Problem), open(path, "rb") as file:
+        checked_body(data := file.read())
+        return data
+    return None  # it can be made again
+
+
+def final_digest(name: str, directory: str) -> bytes | None:
+    """The one in `directory`, if the node's agent had ended."""
+    data = _published(name, directory)
+    return data if data and digest.Digest(data).end else None
+
+
+def peek_node(run: Run, name: str, directory: str) -> bytes | None:
+    """The node's digest, without a change to `directory`."""
+    if data := final_digest(name, directory):
+        return data
+    record = read_node(run, name, directory)
+    return condense(record) if record else _published(name, directory)
 
 
 def reduce_node(run: Run, name: str, directory: str) -> tuple[bytes | None, bool]:
     """The node's digest, if it recorded anything; and whether that is in `directory` too."""
     spool_path = _find(run, name, directory, "spool")
-    if not spool_path and (data := published_digest(name, directory)):
+    if not spool_path and (data := _published(name, directory)):
         return data, True
     record = read_node(run, name, directory)
     if not record:
@@ -58,7 +72,7 @@ def reduce_node(run: Run, name: str, directory: str) -> tuple[bytes | None, bool
     home = directory if is_shared else _places(run, directory)[-1]
     if not is_shared:
         record.facts["samples_left_in"] = home
-    data = digest.make(record)
+    data = condense(record)
     path = layout.node_file(home, name, "h5")
     try:
         if spool_path and not record.end:

@@ -9,10 +9,9 @@ import h5py
 
 from remorapy.findings.evaluate import conclude
 from remorapy.job.model import Job, assemble
-from remorapy.job.summary import Summary
+from remorapy.job.summary import Summary, written
 from remorapy.record import hdf5, layout, manifest
-from remorapy.reduce.digest import Digest
-from remorapy.reduce.node import published_digest
+from remorapy.reduce.node import final_digest
 from remorapy.report import text
 
 _ATTEMPTS = 3
@@ -23,16 +22,6 @@ WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.ERO
 
 def _fullness(summary: Summary) -> tuple[bool, int]:
     return summary["complete"], sum(node["samples"] for node in summary["nodes"].values())
-
-
-def _existing(directory: str) -> Summary | None:
-    try:
-        with open(f"{directory}/{layout.SUMMARY_JSON}", "rb") as file:
-            summary: Summary = json.load(file)
-        _fullness(summary)
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    return summary
 
 
 def _write_job_file(job: Job, summary_json: str) -> None:
@@ -78,13 +67,12 @@ def _is_outdated(job: Job) -> bool:
     if not job.ending and manifest.read(job.directory).ending:
         return True
     unfinished = [*job.missing, *(node.name for node in job.nodes if not node.end)]
-    digests = (published_digest(name, job.directory) for name in unfinished)
-    return any(data and Digest(data).end for data in digests)
+    return any(final_digest(name, job.directory) for name in unfinished)
 
 
 def _write(job: Job, aggregation: str | None, progress: Callable[[], None], with_page: bool) -> str:
     directory, summary = job.directory, conclude(job)
-    existing = _existing(directory)
+    existing = written(directory)
     if existing and _fullness(existing) > _fullness(summary):
         path = f"{directory}/{layout.SUMMARY_TEXT}"
         if os.path.exists(path):

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from remorapy import units
-from remorapy.findings.evaluate import conclude
-from remorapy.job.model import Job, sum_known
+from remorapy.findings.evaluate import conclude, is_judged
+from remorapy.job.model import Job
 from remorapy.job.summary import Summary
 from remorapy.reduce.attribution import EXACT, LOWER_BOUND, NODE_WIDE
 from remorapy.report import text
-from remorapy.report.html.page import is_judged
 from remorapy.report.templating import grouped
 from remorapy.units import quantity
+from remorapy.unknowns import sum_known
 
 LETTERS = string.ascii_uppercase
 _SAME = 0.02  # a smaller change is not called better or worse
@@ -191,7 +191,7 @@ def findings(first: Compared, run: Compared) -> list[tuple[str, dict[str, Any]]]
     """Each finding of either run, as "new", "gone" or "still" there; "unsure" if it may not
     have had the chance to show again.
     """
-    absent = "gone" if run.is_whole and is_judged(run.job) else "unsure"
+    absent = "gone" if run.is_whole and is_judged(run.job, run.summary) else "unsure"
     before, after = ({f["id"]: f for f in r.summary["findings"]} for r in (first, run))
     return [
         *(("new", finding) for id, finding in after.items() if id not in before),

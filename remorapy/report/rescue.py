@@ -14,10 +14,11 @@ _OTHERS_S = 1.5  # for the other nodes' digests; after that their spools will do
 _OTHERS_S_PER_NODE = 0.005
 
 
-def _create(path: str) -> bool:
+def _create(path: str, text: str = "") -> bool:
     """Whether we were the first."""
     try:
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(text)
     except FileExistsError:
         return False
     return True
@@ -58,15 +59,25 @@ def _report(run: Run, wait_s: float) -> str:
     return screen
 
 
-def once(run: Run, screen: str) -> str:
+def _once(run: Run, screen: str) -> str:
     """The log gets the first summary: a later, fuller one only replaces the files."""
-    return screen if screen and _create(f"{run.directory}/{layout.SHOWN}") else ""
+    return screen if screen and _create(f"{run.directory}/{layout.SHOWN}", screen) else ""
+
+
+def unless_shown(run: Run, screen: str) -> str:
+    """For the launcher: an agent may have taken it for dead while it was only slow."""
+    path = f"{run.directory}/{layout.SHOWN}"
+    with contextlib.suppress(OSError):  # a full disk is no reason to keep it back
+        if not _create(path, screen):
+            with open(path, encoding="utf-8") as file:
+                return "" if file.read() == screen else screen
+    return screen
 
 
 def rescue(run: Run, to_log: bool) -> None:
     """In an agent whose launcher is gone, or is about to be killed."""
     screen = _report(run, min(5.0, _OTHERS_S + _OTHERS_S_PER_NODE * run.node_count))
-    if to_log and run.log and once(run, screen):
+    if to_log and run.log and _once(run, screen):
         with contextlib.suppress(OSError):
             fd = os.open(run.log, os.O_WRONLY | os.O_APPEND)
             os.write(fd, screen.encode())
@@ -80,4 +91,4 @@ def finish_step(run: Run, failed: bool) -> str:
     """
     has_failure = failed or os.path.exists(f"{run.directory}/{layout.SHOWN}")
     is_due = has_failure or _published(run) >= run.node_count
-    return once(run, _report(run, _OTHERS_S)) if is_due else ""
+    return _once(run, _report(run, _OTHERS_S)) if is_due else ""

@@ -8,10 +8,10 @@ from markupsafe import Markup
 
 import remorapy.templates
 from remorapy import units
+from remorapy.hosts import fold
 from remorapy.installation import cache_folder
 from remorapy.messages import printable
 from remorapy.report.html.packing import columns, embed
-from remorapy.scheduler.hosts import fold
 from remorapy.units import quantity
 
 FOLDER = remorapy.templates.__path__[0]
@@ -61,6 +61,7 @@ def environment() -> jinja2.Environment:
         "duration": units.duration,
         "percent": units.percent,
         "number": units.number,
+        "counted": units.count,
         "grouped": grouped,
         "quantity": quantity,
         "printable": printable,

@@ -7,6 +7,7 @@ from typing import Any
 
 from remorapy.scaling.plan import Point
 from remorapy.scaling.study import Trial
+from remorapy.unknowns import only_known
 
 Row = dict[str, Any]
 
@@ -18,7 +19,7 @@ _LEAST_SHARE = 0.01  # of a run's profile: below it, a few samples decide
 
 
 def _median(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
+    known = only_known(values)
     return statistics.median(known) if known else None
 
 
@@ -73,6 +74,7 @@ def _row(point: Point, trials: list[Trial], skipped: str | None) -> Row:
         "cores": cores,
         "busy_cores": busy,
         "miscounted": miscounted,
+        "profile_left_out": all(trial.get("profile_left_out") for trial in good),
         "core_hours": cores * time_s / 3600 if cores and not miscounted else None,
         "unit_hours": point.size and point.size * time_s / 3600,
         "memory_peak_bytes": max(peaks, default=None),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from remorapy.messages import Problem
 from remorapy.scaling.plan import Point
-from remorapy.scheduler import allocation
+from remorapy.scheduler import discovery
 from remorapy.settings import Settings
 
 _SUBMITTERS = ("sbatch", "salloc", "qsub", "bsub")
@@ -48,7 +48,7 @@ def _visible_gpus() -> int | None:
 
 
 def discover(settings: Settings, command: list[str]) -> Capacity:
-    found = allocation.discover(settings)
+    found = discovery.discover(settings)
     program = os.path.basename(command[0])
     if found.launch == "ranks":
         raise Problem("scale starts the ranks itself: use remorapy scale ... -- srun ...")

@@ -32,10 +32,6 @@ def _hours(value: float | None) -> str:
     )
 
 
-def _count(size: int, unit: str) -> str:
-    return f"{size} {unit}{'s' * (size != 1)}"
-
-
 def _typed(command: list[str]) -> str:
     """As shlex.join, but {ranks} needs no quotes."""
     return " ".join(w if re.fullmatch(r"[\w{}=./-]+", w) else shlex.quote(w) for w in command)
@@ -94,8 +90,10 @@ def _notes(case: dict[str, Any], unit: str) -> list[str]:
         row["label"] == case["recommended"] and row["size"] == case["sizes"][-1] for row in rows
     ):
         notes.append(f"The largest size is still efficient: try more {unit}s.")
+    if unprofiled := [row["label"] for row in rows if row["profile_left_out"]]:
+        notes.append(f"No times of functions for {', '.join(unprofiled)}: too short for perf.")
     if failed := sum(row["failed_runs"] for row in rows):
-        notes.append(f"Left out of these times: {_count(failed, 'failed run')}.")
+        notes.append(f"Left out of these times: {units.count(failed, 'failed run')}.")
     if (spread := max(row["spread"] or 0 for row in rows)) > _NOISY:
         notes.append(f"Repeats differ by up to {spread:.0%}: smaller differences may be chance.")
     if min(row["elapsed_s"] for row in rows) < _SHORT_S:
@@ -136,7 +134,7 @@ def _scaling_of(function: dict[str, Any], unit: str) -> str:
     if sum(time_s is not None for time_s in function["time_s"]) < 2:
         return "unknown"
     if function["stops_at"]:
-        return f"stops at {_count(function['stops_at'], unit)}"
+        return f"stops at {units.count(function['stops_at'], unit)}"
     return "still scales"
 
 

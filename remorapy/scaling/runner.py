@@ -1,6 +1,5 @@
 """Runs the combinations that are still owed, one at a time, each as an ordinary monitored run."""
 
-import json
 import os
 import signal
 import stat
@@ -8,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from remorapy import installation, units
+from remorapy.job.summary import written
 from remorapy.launcher.inherited import Inherited
 from remorapy.messages import printable, say, show
-from remorapy.record import layout
 from remorapy.reduce.attribution import NODE_WIDE
 from remorapy.report import text
 from remorapy.scaling.plan import Point
@@ -18,26 +17,29 @@ from remorapy.scaling.study import Study, Trial, named_files, stamp
 
 _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _KEPT_FUNCTIONS = 40
+_SHORT_S, _WHOLE_PROFILE = 10.0, 0.9
 _FUNCTION_KEYS = ("name", "library", "fraction", "cpu_s", "busiest_thread_s")
 
 
 def _measured(directory: str, status: int) -> dict[str, Any]:
-    try:
-        with open(f"{directory}/{layout.SUMMARY_JSON}", "rb") as file:
-            summary = json.load(file)
-    except (OSError, ValueError):
+    if not (summary := written(directory)):
         return {"failure": f"no record (exit {os.waitstatus_to_exitcode(status)})"}
     if summary["exit_code"] != 0 or summary["cause"]:
         return {"failure": summary["cause"] or text.outcome(summary)}
     own = {topic: basis != NODE_WIDE for topic, basis in summary["basis"].items()}
+    # perf takes a moment to attach. What it misses of a short run would pass for a speed-up.
+    coverage = summary.get("profile", {}).get("coverage") or 0
+    is_whole = summary["elapsed_s"] >= _SHORT_S or coverage >= _WHOLE_PROFILE
+    functions = summary.get("hot_functions", []) if is_whole else []
     return {
         "failure": None,
         "elapsed_s": summary["elapsed_s"],
         "cpu_s": summary["cpu_s"] if own["cpu"] else None,
         "memory_peak_bytes": summary["memory_peak_bytes"] if own["memory"] else None,
+        "profile_left_out": "profile" in summary and not is_whole,
         "hot_functions": [
             {key: function.get(key) for key in _FUNCTION_KEYS}
-            for function in (summary.get("hot_functions") or [])[:_KEPT_FUNCTIONS]
+            for function in functions[:_KEPT_FUNCTIONS]
         ],
     }
 

@@ -11,6 +11,7 @@ import shutil
 import stat
 from typing import Any
 
+from remorapy.collect.catalog import OPT_IN
 from remorapy.messages import Problem, say
 from remorapy.record import layout
 from remorapy.scaling.plan import Point
@@ -20,7 +21,7 @@ Trial = dict[str, Any]  # one run that ended
 
 _STATE = "runs.json"
 _LOCK = ".lock"
-_SHAPING_SETTINGS = ("profile", "mpi_stats", "gpu_trace", "hosts", "hostfile")
+_SHAPING_SETTINGS = (*OPT_IN, "hosts", "hostfile")
 _SHAPING_VARIABLES = (
     r"LOADEDMODULES|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|SLURM_JOB_PARTITION|PBS_QUEUE|LSB_QUEUE"
     r"|OMP_\w+|\w+_NUM_THREADS"
@@ -116,8 +117,7 @@ def _resume(directory: str, identity: str) -> Study:
 
 def take(stem: str, identity: str, fresh: bool) -> Study:
     """The newest study of this command in STEM, STEM-2 and so on, or else a new one."""
-    names = (stem + f"-{count}" * (count > 1) for count in itertools.count(1))
-    taken = list(itertools.takewhile(os.path.lexists, names))
+    taken = list(itertools.takewhile(os.path.lexists, layout.alternatives(stem)))
     refusals = []
     for directory in [] if fresh else reversed(taken):
         try:
@@ -127,9 +127,9 @@ def take(stem: str, identity: str, fresh: bool) -> Study:
     if refusals:
         say(refusals[0])
     os.makedirs(os.path.dirname(stem), exist_ok=True)
-    for count in itertools.count(1):
+    for directory in layout.alternatives(stem):
         with contextlib.suppress(FileExistsError):
-            os.mkdir(directory := stem + f"-{count}" * (count > 1))
+            os.mkdir(directory)
             break
     _lock(directory)
     study = Study(directory, identity, [])

@@ -5,12 +5,11 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 
-import remorapy.templates
 from remorapy.collect.gpu import profilers
 from remorapy.messages import Problem
 from remorapy.shims import compiler
 
-_PARTS = ("chunks", "activity", "nvtx")
+_PARTS = ("cupti_chunks", "cupti_activity", "cupti_nvtx")
 _INJECTED = ("CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH")
 _HOMES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDATOOLKIT_HOME", "TACC_CUDA_DIR")
 # Below a toolkit. NVIDIA's installer, conda and Debian each have their own place for CUPTI.
@@ -47,14 +46,6 @@ def find_cupti(environment: Mapping[str, str]) -> tuple[str, list[str]]:
     )
 
 
-def _source() -> str:
-    parts = []
-    for name in _PARTS:
-        with open(f"{remorapy.templates.__path__[0]}/shims/cupti_{name}.c") as file:
-            parts.append(file.read())
-    return "\n".join(parts)
-
-
 def variables(command: list[str], environment: Mapping[str, str]) -> dict[str, str]:
     for name in _INJECTED:
         if environment.get(name):
@@ -64,7 +55,7 @@ def variables(command: list[str], environment: Mapping[str, str]) -> dict[str, s
         raise Problem(f"the command runs {profiler}, and CUDA serves one profiler")
     cupti, folders = find_cupti(environment)
     path = "".join(f"\\{byte:03o}" for byte in os.fsencode(cupti))
-    source = f'#define CUPTI_LIBRARY "{path}"\n{_source()}'
+    source = f'#define CUPTI_LIBRARY "{path}"\n{compiler.source(*_PARTS)}'
     # nodelete: its thread and exit handler outlive a dlclose.
     options = [*(f"-I{folder}" for folder in folders), "-pthread", "-ldl", "-Wl,-z,nodelete"]
     return dict.fromkeys(_INJECTED, compiler.library("cupti", source, options))

@@ -4,8 +4,7 @@ import os
 import subprocess
 from collections.abc import Iterator, Mapping
 
-import remorapy.templates
-from remorapy.collect.process import RANK_VARIABLES
+from remorapy.collect.processes.process import RANK_VARIABLES
 from remorapy.messages import Problem
 from remorapy.shims import compiler, mpi_table
 from remorapy.shims.mpi_table import FUNCTIONS, KINDS, Function
@@ -64,9 +63,7 @@ def source() -> str:
     lines = [f"#define {name} {value}" for name, value in constants.items()]
     for name, names in _LISTS.items():
         lines.append(f"#define {name} " + ", ".join(f'"{text}"' for text in names))
-    for part in ("binding", "record", "calls"):
-        with open(f"{remorapy.templates.__path__[0]}/shims/mpi_{part}.c", encoding="utf-8") as file:
-            lines.append(file.read())
+    lines.append(compiler.source("mpi_binding", "mpi_record", "mpi_calls"))
     for index, function in enumerate(FUNCTIONS + _LIFE):
         lines += _wrappers(index, function)
     return "\n".join(lines) + "\n"

@@ -14,6 +14,7 @@ from running import REMORAPY, Output, need, remorapy, wait_until
 from faults import checks
 from faults.local_job import LocalJob, everything, send
 from remorapy.record import hdf5, spool
+from remorapy.record.node import SpoolFollower
 
 WEEK_SAMPLES = 600 + (7 * 86400 - 600) // 10  # on the default schedule
 
@@ -97,10 +98,9 @@ def _check_nothing_is_invented(job, whole):
 
 
 def _spoil(trial, change):
-    from remorapy.record.node import SpoolFollower
 
     job, path = _abandoned_record(trial)
-    whole = SpoolFollower(str(path)).record()
+    whole = SpoolFollower(spool.Reader(str(path))).record()
     victim = path if trial.random.random() < 0.9 else job.directory / "nodes/run"
     victim.write_bytes(change(victim.read_bytes()))
     outcome = job.check_report()

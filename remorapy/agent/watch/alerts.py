@@ -7,9 +7,9 @@ from typing import Any
 
 from remorapy.agent.probe import Probe
 from remorapy.agent.watch.meters import Value
-from remorapy.alert_rule import Rule
 from remorapy.collect.collector import Host
 from remorapy.record.schedule import period_at
+from remorapy.settings.alerts import Rule
 from remorapy.units import duration, quantity
 
 MAX_LINES = 100  # for one rule on one node: a value that hovers must not flood the job's log

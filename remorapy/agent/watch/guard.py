@@ -13,8 +13,8 @@ from typing import Any
 
 from remorapy.agent.watch.headroom import Headroom, Room
 from remorapy.collect.collector import Host
-from remorapy.collect.membership import Newcomers, Role
-from remorapy.collect.process import TICK_NS, Process, Stat, read_environment, read_stat
+from remorapy.collect.processes.membership import Newcomers, Role
+from remorapy.collect.processes.process import TICK_NS, Process, Stat, read_environment, read_stat
 from remorapy.record import layout
 from remorapy.units import size
 

@@ -1,15 +1,15 @@
 """How much memory the job can still take on this node before the kernel kills something."""
 
+import math
 import os
 import time
 from typing import NamedTuple
 
 from remorapy.collect.collector import Host
-from remorapy.collect.files import Files, field, integer, read_once
-from remorapy.collect.process import PAGE_BYTES
+from remorapy.collect.files import Files, field, read_once
+from remorapy.collect.processes.process import PAGE_BYTES
 
 _SURVEY_EVERY_S = 10.0
-_UNLIMITED = 1 << 62
 # What the kernel can't give back. The use minus the cache would not do: they are in two files,
 # which a job that deletes a large file changes between two reads.
 _PAGES = (b"active_anon", b"inactive_anon", b"unevictable")
@@ -85,12 +85,13 @@ class Headroom:
             return
         self._folders = {pid: self._folders.get(pid) or self._folder_of(pid) for pid in pids}
         self._before = {f: seen for f, seen in self._before.items() if f in self._own_limits}
-        self._own_limits = self._limits_above({self._group.folder})
-        tightest = min(self._own_limits.values(), default=_UNLIMITED)
+        self._own_limits = self._group.memory_limits(self._files, [self._group.folder])
+        tightest = min(self._own_limits.values(), default=math.inf)
+        leaves = set(filter(None, self._folders.values()))
         # A small step that never had the room asked for is no reason to end the whole job.
         self._tighter_limits = {
             folder: limit
-            for folder, limit in self._limits_above(set(self._folders.values())).items()
+            for folder, limit in self._group.memory_limits(self._files, leaves).items()
             if self._host.settings.min_free < limit < tightest
         }
 
@@ -102,14 +103,3 @@ class Headroom:
             if controller in controllers.split(","):
                 return self._group.mount + path.rstrip("/")
         return None
-
-    def _limits_above(self, leaves: set[str | None]) -> dict[str, int]:
-        assert self._group
-        folders = set()
-        for folder in leaves:
-            while folder and folder.startswith(self._group.mount):
-                folders.add(folder)
-                folder = os.path.dirname(folder)
-        name = "memory.limit_in_bytes" if self._group.version == 1 else "memory.max"
-        limits = {f: integer(self._files.once(f"{f}/{name}")) for f in folders}
-        return {folder: limit for folder, limit in limits.items() if limit and limit < _UNLIMITED}

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from remorapy.collect.collector import Collector, Host, Metric, Readings
-from remorapy.collect.membership import Role
+from remorapy.collect.processes.membership import Role
 from remorapy.record.schedule import period_at
 
 _FRESH_PERIODS = 3

@@ -9,7 +9,7 @@ from typing import Any
 
 from remorapy.agent.watch.meters import Meter, Value
 from remorapy.collect.collector import Host, Metric
-from remorapy.collect.process import read_stat
+from remorapy.collect.processes.process import read_stat
 from remorapy.messages import printable
 from remorapy.record import layout
 

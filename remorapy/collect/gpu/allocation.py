@@ -7,7 +7,7 @@ from typing import Any
 
 from remorapy.collect.collector import Host
 from remorapy.collect.gpu.source import Card, Source
-from remorapy.collect.process import read_environment, variable
+from remorapy.collect.processes.process import read_environment, variable
 from remorapy.record.run import MARKER
 
 

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING
 
 from remorapy.collect.collector import Host
 from remorapy.collect.gpu import profilers
-from remorapy.collect.gpu.means import mean_of_known
 from remorapy.collect.gpu.source import PRESUMED, Values
+from remorapy.unknowns import mean_known, or_nan
 
 if TYPE_CHECKING:
     from remorapy.collect.gpu.nvml import NvmlCard
@@ -132,7 +132,7 @@ class Dcgm:
         for column, field in enumerate(self._columns):
             # Nothing runs on a GPU without a process, unless one came and went unseen.
             numbers = [0.0] if idle and not own else [row[column] for row in own]
-            values[self._fields[field]] = mean_of_known(numbers)
+            values[self._fields[field]] = or_nan(mean_known(numbers))
         return values | {PRESUMED: not own}
 
     def _run(self, cards: list["NvmlCard"]) -> None:

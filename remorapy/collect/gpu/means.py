@@ -4,7 +4,6 @@ At its power cap a GPU changes its clock ten times a second, by up to a tenth. O
 sample would put the FLOP rate of a short job off by several percent.
 """
 
-import math
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from collections.abc import Callable
 from remorapy.collect.collector import Host
 from remorapy.collect.gpu.source import Values
 from remorapy.record.schedule import period_at
+from remorapy.unknowns import mean_known, or_nan
 
 _STEP = 0.29  # of the period; an even share could fall in step with the GPU's regulator
 _SHORTEST_STEP_S = 0.29
@@ -48,9 +48,4 @@ class Means:
 
 
 def _means(rows: list[Values]) -> Values:
-    return {name: mean_of_known([row[name] for row in rows]) for name in rows[0]}
-
-
-def mean_of_known(values: list[float]) -> float:
-    known = [value for value in values if not math.isnan(value)]
-    return sum(known) / len(known) if known else math.nan
+    return {name: or_nan(mean_known(row[name] for row in rows)) for name in rows[0]}

@@ -1,6 +1,5 @@
 """NVIDIA GPUs through NVML. Importing this costs 20 MB, so only nodes with the driver do."""
 
-import ctypes
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from remorapy.collect.gpu import flops
 from remorapy.collect.gpu.gpm import Gpm
 from remorapy.collect.gpu.means import Means
 from remorapy.collect.gpu.source import PRESUMED, Values
+from remorapy.linux import libc
 
 if TYPE_CHECKING:
     from remorapy.collect.gpu.dcgm import Dcgm
@@ -182,7 +182,7 @@ class Nvml:
         self.confined = len(gpus) < max(count, len(host.files.names("proc/driver/nvidia/gpus")))
         self._events = _ask(pynvml.nvmlEventSetCreate)
         # Where pynvml was installed without its bytecode, compiling it left 10 MB in the heap.
-        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+        getattr(libc, "malloc_trim", int)(0)
 
     def _open(self, card: NvmlCard) -> None:
         """Only once it is known to be the job's."""

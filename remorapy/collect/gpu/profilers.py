@@ -5,7 +5,7 @@ import re
 
 from remorapy.collect.collector import Host
 from remorapy.collect.files import read_once
-from remorapy.collect.process import read_stat
+from remorapy.collect.processes.process import read_stat
 
 _PROGRAM = re.compile(
     rb"(?<![\w.-])(ncu|nv-nsight-cu(?:-cli)?|nsys|nvprof|hpcrun|tau_exec)(?![\w./-])"

@@ -1,12 +1,12 @@
 """Linux perf as a program: whether it works here, its events, and how it is started."""
 
-import ctypes
 import os
 import resource
 import shutil
 import signal
 import subprocess
 
+from remorapy import linux
 from remorapy.collect.collector import Unavailable
 from remorapy.collect.files import integer, read_once
 from remorapy.record.run import MARKER, MONITOR
@@ -24,8 +24,6 @@ _GROUPS = (
 _COUNTER_SLOWDOWN = 6  # twelve counters then take twice the samples of the clock
 _ASK_S = 8.0
 _MOST_DATA_BYTES = 1 << 30
-_PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl
 
 Groups = list[dict[str, str]]  # our name for each of perf's events; instructions come first
 
@@ -35,7 +33,7 @@ def start(arguments: list[str], stdin: int, stdout: int, stderr: int) -> "subpro
     agent = os.getpid()
 
     def tether() -> None:
-        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+        linux.signal_on_parent_death(signal.SIGKILL)
         if os.getppid() != agent:
             os._exit(1)
         # At the time limit all get TERM. `perf record` handles it; `perf script` must read on.

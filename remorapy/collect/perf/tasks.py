@@ -6,9 +6,9 @@ import random
 import time
 
 from remorapy.collect.files import read_once
-from remorapy.collect.job import JobProcesses
-from remorapy.collect.membership import Newcomers, Role
-from remorapy.collect.process import TICK_NS, read_stat
+from remorapy.collect.processes.job import JobProcesses
+from remorapy.collect.processes.membership import Newcomers, Role
+from remorapy.collect.processes.process import TICK_NS, read_stat
 
 _YOUNG_S = 2.0  # a process may not yet have the name, cgroup or environment that make it the job's
 _BUSY_TICKS = 2

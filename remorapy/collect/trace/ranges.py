@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from remorapy import marks
 from remorapy.collect.trace.format import END, POP, PUSH, START, Note
+from remorapy.record import marks
 
 # NVIDIA's libraries put a range around each of their calls. Those are not the job's phases.
 _LIBRARIES = (b"nccl", b"cccl", b"cublas", b"cudnn", b"cufft", b"cufile", b"cusolver", b"cusparse")
@@ -38,9 +38,7 @@ class Ranges:
             return
         own, at_s = self._processes[process], note.time_ns / 1e9
         if note.kind in (PUSH, START) and own.open < _MOST_OPEN:
-            name = message.decode(errors="replace").strip()[: marks.MAX_NAME_CHARS] or "(unnamed)"
-            if name not in self._spans and len(self._spans) >= marks.MAX_NAMES:
-                name = marks.OTHERS
+            name = marks.usable_name(message.decode(errors="replace"), self._spans)
             if note.kind == PUSH:
                 own.stacks[note.id, domain].append(name)
             else:

@@ -14,8 +14,8 @@ import numpy as np
 
 from remorapy.collect.trace.format import KERNEL, OPERATION, Operations, copy_words
 from remorapy.collect.trace.totals import Totals
-from remorapy.marks import OTHERS
 from remorapy.record import layout, spool
+from remorapy.record.marks import OTHERS
 
 _OF_A_NODE, _OF_THE_JOB, _AT_LEAST = 400_000, 4_000_000, 4_000
 _WINDOWS, _FIRST_WINDOW_S = 16, 10

@@ -10,7 +10,8 @@ import numpy as np
 
 from remorapy.collect.trace.format import KERNEL, Operations, copy_words
 from remorapy.collect.trace.timeline import Timeline
-from remorapy.marks import OTHERS
+from remorapy.linux import libc
+from remorapy.record.marks import OTHERS
 
 _MOST_NAMES = 20_000  # a program that compiles kernels as it goes may have no end of them
 _NAME_CHARS = 600
@@ -27,7 +28,7 @@ def demangled(symbol: bytes) -> str:
             demangle.restype = ctypes.c_void_p
             if address := demangle(symbol, None, None, None):
                 symbol = ctypes.string_at(address)
-                ctypes.CDLL(None).free(ctypes.c_void_p(address))
+                libc.free(ctypes.c_void_p(address))
     name = symbol.decode(errors="replace") or "(unnamed)"
     if len(name) > _NAME_CHARS:
         return f"{name[:_NAME_CHARS]}... #{zlib.crc32(symbol):08x}"

@@ -8,9 +8,8 @@ from remorapy.findings import wording
 from remorapy.findings.case import Case
 from remorapy.findings.node import Node
 from remorapy.findings.rule import Finding, rule
-from remorapy.findings.wording import count
 from remorapy.record.node import Array
-from remorapy.units import duration, number, percent
+from remorapy.units import count, duration, number, percent
 
 _HEADROOM = 1.2
 _KNOWN_NODES = 0.9

@@ -11,8 +11,7 @@ from remorapy.findings import wording
 from remorapy.findings.case import Case
 from remorapy.findings.node import Node
 from remorapy.findings.rule import Finding, rule
-from remorapy.findings.wording import count
-from remorapy.units import percent, size
+from remorapy.units import count, percent, size
 
 Gpu = dict[str, Any]
 

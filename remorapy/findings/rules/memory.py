@@ -9,7 +9,7 @@ from remorapy.findings import wording
 from remorapy.findings.case import Case
 from remorapy.findings.node import Node
 from remorapy.findings.rule import GIB, MIB, Finding, rule
-from remorapy.job.figures.alerts import GUARD_CAUSE
+from remorapy.job.figures.run import GUARD_CAUSE
 from remorapy.units import duration, percent, size
 
 _OWN_BYTES = 100 * MIB  # the script, srun and remorapy count against the limit too

@@ -3,9 +3,8 @@
 from remorapy.findings import wording
 from remorapy.findings.case import Case
 from remorapy.findings.rule import MIB, Finding, rule
-from remorapy.findings.wording import count
-from remorapy.job.model import sum_known
-from remorapy.units import size
+from remorapy.units import count, size
+from remorapy.unknowns import sum_known
 
 
 @rule("ethernet-not-fabric", hides=["low-cpu-efficiency", "mpi-bound"])

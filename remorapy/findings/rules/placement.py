@@ -9,8 +9,7 @@ from remorapy.findings import wording
 from remorapy.findings.case import Case
 from remorapy.findings.node import Node
 from remorapy.findings.rule import Finding, rule
-from remorapy.findings.wording import count
-from remorapy.units import number, percent
+from remorapy.units import count, number, percent
 
 _SYMPTOMS = ["low-cpu-efficiency", "load-imbalance", "serial-job", "cpu-bound-gpu"]
 _SYMPTOMS += ["mpi-bound", "mpi-wait-imbalance", "small-messages"]

@@ -4,8 +4,9 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from remorapy.job.model import Job, sum_known
+from remorapy.job.model import Job
 from remorapy.reduce.digest import Digest
+from remorapy.unknowns import sum_known, whole
 
 _KINDS = ("infiniband", "slingshot")
 _DIRECTIONS = ("sent", "received")
@@ -21,11 +22,6 @@ _JITTER = 1.1  # further above its link's rate, a port has told the wrong rate
 
 def _total(node: Digest, name: str) -> float | None:
     return sum_known(node.total(f"{kind}.{name}") for kind in _KINDS)
-
-
-def _whole_sum(values: list[float | None]) -> int | None:
-    total = sum_known(values)
-    return None if total is None else round(total)
 
 
 def _busiest_link(nodes: list[Digest]) -> tuple[float | None, float | None]:
@@ -62,9 +58,9 @@ def _fabric(job: Job) -> dict[str, Any] | None:
     share, rate = _busiest_link(nodes)
     return (
         {"types": sorted(types), "series": sorted(kinds)}
-        | {key: _whole_sum([_total(node, name) for node in nodes]) for key, name in _TOTALS.items()}
+        | {key: whole(sum_known(_total(n, name) for n in nodes)) for key, name in _TOTALS.items()}
         | {
-            "errors": _whole_sum(list(errors.values())),
+            "errors": whole(sum_known(errors.values())),
             "error_nodes": [name for name, count in errors.items() if count and count > 0.5],
             "link_bytes_per_s": rate,
             "peak_link_share": share,

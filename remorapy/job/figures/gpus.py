@@ -6,9 +6,9 @@ from typing import Any
 
 from remorapy.collect.gpu.flops import PRECISIONS
 from remorapy.collect.gpu.source import Values
-from remorapy.job.model import Job, sum_known
+from remorapy.job.model import Job
 from remorapy.reduce.digest import Digest
-from remorapy.units import whole
+from remorapy.unknowns import mean_known, sum_known, whole
 
 _ACTIVITIES = ("engine", "sm", "tensor", "dram", "hmma", "imma", "dfma", "fp16", "fp32", "fp64")
 _PROFILED = (*(f"{name}_active" for name in _ACTIVITIES), "int_active", "sm_occupancy")
@@ -110,14 +110,11 @@ def _gpu(node: str, facts: dict[str, Any], statistics: _Statistics) -> dict[str,
     )
 
 
-def _mean(gpus: list[dict[str, Any]], key: str) -> float | None:
-    values = [gpu[key] for gpu in gpus if gpu[key] is not None]
-    return sum(values) / len(values) if values else None
-
-
 def _together(gpus: list[dict[str, Any]]) -> dict[str, Any]:
     """A sum is given only if every GPU is in it."""
-    total = {key: _mean(gpus, key) for key in ("util", "sm_active", "tensor_active", "dram_active")}
+    activities = ("util", "sm_active", "tensor_active", "dram_active")
+    total = {key: mean_known(gpu[key] for gpu in gpus) for key in activities}
+    share = mean_known(gpu["flops_share_of_peak"] for gpu in gpus)
     for key in ("tflops", "memory_bytes_per_s"):
         values = [gpu[key] for gpu in gpus]
         total[key] = None if None in values else sum(values)
@@ -126,7 +123,7 @@ def _together(gpus: list[dict[str, Any]]) -> dict[str, Any]:
         by_precision[gpu["precision"]] += gpu["tflops"] or 0
     return total | {
         "precision": by_precision.most_common(1)[0][0],
-        "flops_share_of_peak": _mean(gpus, "flops_share_of_peak") if total["tflops"] else None,
+        "flops_share_of_peak": share if total["tflops"] else None,
         "idle": sum(gpu["util"] is not None and gpu["util_peak"] < _IDLE_UTIL for gpu in gpus),
     }
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from remorapy.hosts import fold
 from remorapy.job.model import Job
 from remorapy.record.node import Array
-from remorapy.scheduler.hosts import fold
 
 _MOST_RANKS = 1024  # in the summary; the SQLite export has all
 _MOST_NAMED = 8

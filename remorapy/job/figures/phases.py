@@ -1,6 +1,5 @@
 """The phases that the job marked, each with its own CPU time, I/O and memory."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from remorapy.job.model import Job
 from remorapy.job.phases import Phase, phases
 from remorapy.record.node import Array
 from remorapy.reduce import apportion
-from remorapy.reduce.digest import known
+from remorapy.unknowns import known, whole
 
 _WHOLE = 1 / 3  # of a phase lies in whole steps, if it is one span and has any
 _UNKNOWN = 0.1  # of a phase may lack readings on a node
@@ -80,16 +79,16 @@ def figures(job: Job) -> dict[str, Any]:
     if not (found := phases(job)):
         return {"phases": []}
     stretches = _Stretches(found, job.elapsed_s)
-    columns: dict[str, tuple[Array, Callable[[float], float]]] = {
-        "cpu_s": (_counted(job, "cpu.job", stretches)[0], float),
-        "read_bytes": (_bytes(job, "io.read", stretches), round),
-        "write_bytes": (_bytes(job, "io.write", stretches), round),
-        "memory_peak_bytes": (_memory_peaks(job, stretches), round),
+    cpu_s = _counted(job, "cpu.job", stretches)[0].tolist()
+    sizes = {
+        "read_bytes": _bytes(job, "io.read", stretches).tolist(),
+        "write_bytes": _bytes(job, "io.write", stretches).tolist(),
+        "memory_peak_bytes": _memory_peaks(job, stretches).tolist(),
     }
-    rows = []
-    for i, phase in enumerate(found):
-        row: dict[str, Any] = {"name": phase.name, "elapsed_s": phase.elapsed_s}
-        for key, (values, plain) in columns.items():
-            row[key] = None if known(values[i]) is None else plain(float(values[i]))
-        rows.append(row | {"spans": [[round(time_s, 6) for time_s in s] for s in phase.spans]})
+    rows = [
+        {"name": phase.name, "elapsed_s": phase.elapsed_s, "cpu_s": known(cpu_s[i])}
+        | {key: whole(values[i]) for key, values in sizes.items()}
+        | {"spans": [[round(time_s, 6) for time_s in span] for span in phase.spans]}
+        for i, phase in enumerate(found)
+    ]
     return {"phases": rows}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from remorapy.job import lcpi
-from remorapy.job.model import Job, sum_known
+from remorapy.job.model import Job
 
 _MOST_FUNCTIONS = 50
 _LEAST_SAMPLES_FOR_LCPI = 300  # of the clock; a counter then has up to 50
@@ -71,7 +71,7 @@ def figures(job: Job) -> dict[str, Any]:
             | {"busiest_thread_s": busiest_ns[key] / 1e9 or None}
             | {"lcpi": lcpi.lcpi(_rates(counts[key]), cycles) if enough else None}
         )
-    job_s = sum_known(node.total("cpu.job") for node in job.nodes)
+    job_s = job.total("cpu.job")
     return {
         "hot_functions": functions,
         "profile": {

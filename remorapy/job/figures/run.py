@@ -7,6 +7,7 @@ from remorapy.job.model import Job
 from remorapy.record.spool import FORMAT
 from remorapy.reduce.digest import Digest
 
+GUARD_CAUSE = "memory guard"
 _NEAR_LIMIT = 0.9
 _LIMIT_SLACK_S = 5.0  # Slurm tells the time so far in whole seconds
 
@@ -30,6 +31,8 @@ def _cause(job: Job) -> tuple[str | None, list[str]]:
     """Why the job did not end by itself, as far as is known, and on which nodes."""
     ending, request = job.ending, job.request
     certain = {node.name for node in job.nodes if (node.total("memory.oom_kills") or 0) > 0.5}
+    if not certain and (fired := job.events("guard")):  # else the kernel was faster
+        return GUARD_CAUSE, [event["node"] for event in fired]
     if not certain and ((ending and ending.exit_code == 0) or job.run.attached is not None):
         return None, []
     if nodes := [

@@ -7,7 +7,7 @@ from typing import Any
 
 from remorapy.collect.trace.format import SET, TO_GPU, TO_HOST
 from remorapy.job.model import Job
-from remorapy.marks import OTHERS
+from remorapy.record.marks import OTHERS
 from remorapy.reduce.digest import Digest
 from remorapy.units import duration
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from remorapy.job.model import Job, sum_known
+from remorapy.job.model import NO_RECORD, Job
 from remorapy.reduce.attribution import EXACT, LOWER_BOUND, NODE_WIDE
 from remorapy.reduce.digest import Digest
-from remorapy.units import whole
+from remorapy.unknowns import sum_known, whole
 
 
 def _memory_limit_bytes(job: Job, node: Digest) -> int | None:
@@ -68,7 +68,7 @@ def figures(job: Job) -> dict[str, Any]:
     ]
     missing = {
         name: {"state": "missing", "samples": 0, "cpu_s": None, "memory_peak_bytes": None}
-        | {"monitor_cpu_s": None, "collectors": {}, "damage": None if why == "no record" else why}
+        | {"monitor_cpu_s": None, "collectors": {}, "damage": None if why == NO_RECORD else why}
         for name, why in job.missing.items()
     }
     return {

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import itertools
 import os
 from typing import Any
 
@@ -58,10 +57,9 @@ def render(template: str | jinja2.Template, **values: Any) -> str:
 
 def write_new(page: str, stem: str) -> str:
     """Writes STEM.html, or if that is taken STEM-2.html and so on. Returns the name."""
-    for count in itertools.count(1):
-        path = f"{stem}-{count}.html" if count > 1 else f"{stem}.html"
+    for name in layout.alternatives(stem):
         with contextlib.suppress(FileExistsError):
-            write(page, path)
+            write(page, path := f"{name}.html")
             break
     return path
 

@@ -5,10 +5,10 @@ import shlex
 import time
 from typing import Any
 
-from remorapy.findings.rule import THRESHOLDS
+from remorapy.findings.evaluate import is_judged
 from remorapy.job.model import Job
 from remorapy.job.summary import Summary
-from remorapy.reduce.attribution import LOWER_BOUND
+from remorapy.reduce.attribution import LOWER_BOUND, NODE_WIDE
 from remorapy.report import text
 from remorapy.report.html import document, processes, timeline
 
@@ -35,7 +35,7 @@ def _node_rows(summary: Summary) -> list[dict[str, Any]]:
         notes = [
             "" if node["state"] == "ok" else f"{node['state']} record",
             "shared" if node.get("shared") else "",
-            "node-wide figures" if (node.get("basis") or {}).get("cpu") == "node-wide" else "",
+            "node-wide figures" if (node.get("basis") or {}).get("cpu") == NODE_WIDE else "",
             node["damage"],
         ]
         note = "; ".join(filter(None, notes)) or None
@@ -50,12 +50,6 @@ def _collectors(summary: Summary) -> dict[tuple[str, str], list[str]]:
         for answer in node["collectors"].items():
             answers.setdefault(answer, []).append(name)
     return answers
-
-
-def is_judged(job: Job) -> bool:
-    """Whether there are enough samples for the lack of a finding to mean something."""
-    least = job.settings.thresholds.get("min_samples", THRESHOLDS["min_samples"])
-    return any(node.samples >= least for node in job.nodes)
 
 
 def _bounds(summary: Summary) -> str:
@@ -74,7 +68,7 @@ def render(job: Job, summary: Summary) -> str:
         outcome=text.outcome(summary),
         started=time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(summary["started_epoch_s"])),
         charts={chart["name"]: chart for chart in timeline.charts(job, summary)},
-        judged=is_judged(job),
+        judged=is_judged(job, summary),
         bounds=_bounds(summary),
         node_rows=_node_rows(summary),
         processes=processes.table(job),

@@ -9,7 +9,7 @@ import time
 from typing import NamedTuple
 
 from remorapy.collect.files import Files, field, read_once
-from remorapy.collect.process import PAGE_BYTES, Process, read_stat
+from remorapy.collect.processes.process import PAGE_BYTES, Process, read_stat
 
 MIB = 1 << 20
 _NEGLIGIBLE_BYTES = 32 * MIB

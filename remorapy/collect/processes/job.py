@@ -13,9 +13,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from remorapy.collect.files import read_once
-from remorapy.collect.footprint import Footprint
-from remorapy.collect.membership import Membership, Newcomers, Role
-from remorapy.collect.process import PAGE_BYTES, Process, Stat, cpu_clock, read_stat
+from remorapy.collect.processes.footprint import Footprint
+from remorapy.collect.processes.membership import Membership, Newcomers, Role
+from remorapy.collect.processes.process import PAGE_BYTES, Process, Stat, cpu_clock, read_stat
 from remorapy.record.run import ACCOUNT, Run
 
 _FEW = 16  # so few processes are read in full whenever they ran

@@ -6,7 +6,14 @@ import time
 from collections.abc import Container
 
 from remorapy.collect.files import integer, read_once
-from remorapy.collect.process import TICK_NS, Stat, host_key, read_environment, read_stat, variable
+from remorapy.collect.processes.process import (
+    TICK_NS,
+    Stat,
+    host_key,
+    read_environment,
+    read_stat,
+    variable,
+)
 from remorapy.record.run import MARKER, MONITOR, Run
 
 _JOB_ID_VARIABLES = {"pbs": "PBS_JOBID", "sge": "JOB_ID", "lsf": "LSB_JOBID"}

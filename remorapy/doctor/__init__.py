@@ -1,0 +1,1 @@
+"""`remorapy doctor`: what works on this node."""
