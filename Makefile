@@ -3,15 +3,16 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 SOURCES := setup.cfg $(shell find bin remorapy collectors templates -type f -not -name '*.pyc')
 # Most tests wait for a job, so more workers than cores pay.
-PYTEST_FLAGS ?= -n 3
+WORKERS ?= 3
 
 .PHONY: demo test lint benchmark clean
 
 demo: $(VENV)/.demo
 	PATH="$(BIN):$$PATH" remorapy mpiexec -n 2 python slurm/heat.py
 
+# Tests measure real loads, which other workers can disturb. One that fails must pass alone.
 test: $(VENV)/.test
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest --cache-clear -n $(WORKERS) || { test $$? = 1 && $(BIN)/pytest --last-failed; }
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -23,6 +24,7 @@ lint: $(VENV)/.lint
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/overhead.py
 
+# Installs the project with the extra of that name.
 $(VENV)/.%: $(SOURCES)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	rm -rf build

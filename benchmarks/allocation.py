@@ -6,7 +6,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from cluster import Cluster
+from rigs.cluster import Cluster
 
 NODES = 8
 SCRIPT = """

@@ -186,7 +186,9 @@ def main():
     parser.add_argument("--loads", nargs="+", choices=SERIES, default=list(SERIES))
     parser.add_argument("--seconds", type=float, default=8, help="of each load")
     parser.add_argument("--pairs", type=int, default=6)
-    parser.add_argument("--record", metavar="FILE", help="keep NVML's readings, for tests/gpu/")
+    parser.add_argument(
+        "--record", metavar="FILE", help="keep NVML's readings, for tests/rigs/gpu/"
+    )
     arguments = parser.parse_args()
     print(f"as user {os.getuid()}")
     with tempfile.TemporaryDirectory() as folder:

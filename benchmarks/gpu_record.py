@@ -1,4 +1,4 @@
-"""Records NVML's raw answers for tests/gpu/nvml.c to replay. It shares no code with remorapy."""
+"""Records NVML's raw answers for tests/rigs/gpu/nvml.c to replay, with no code of remorapy's."""
 
 import threading
 import time

@@ -44,7 +44,7 @@ def expect(what, found, expected):
 
 
 def record(output, said, path):
-    """The first records, in nanoseconds since the very first, for tests/gpu/trace/."""
+    """The first records, in nanoseconds since the very first, for tests/rigs/gpu/trace/."""
     database = output / "trace.db"
     export = ["remorapy", "export", output, "--format", "sqlite", "-o", database]
     subprocess.run(export, check=True, capture_output=True)
@@ -131,7 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--pairs", type=int, default=5)
-    parser.add_argument("--record", metavar="DIR", help="keep records, for tests/gpu/trace/")
+    parser.add_argument("--record", metavar="DIR", help="keep records, for tests/rigs/gpu/trace/")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         program = f"{folder}/loads"

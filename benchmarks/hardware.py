@@ -13,12 +13,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-import sysroots as trees
-
 from remorapy.agent.probe import Probe
 from remorapy.collect import catalog
 from remorapy.collect.collector import Unavailable
 from remorapy.record import spool
+from rigs import sysroots as trees
 
 ROUNDS = 8
 MIB = 1 << 20

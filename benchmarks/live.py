@@ -15,12 +15,11 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-import records
-from running import REMORAPY
-
 from remorapy.live.follow import Follower
 from remorapy.record import layout, spool
 from remorapy.record.run import Request
+from rigs import records
+from rigs.running import REMORAPY
 
 REFRESHES = 5
 JOB_S = 20

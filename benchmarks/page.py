@@ -14,7 +14,7 @@ import records
 from playwright.sync_api import sync_playwright
 
 sys.path.append(os.path.join(os.path.dirname(__file__), "..", "tests"))
-from browser import FLAGS, Page
+from rigs.browser import FLAGS, Page
 
 RENDER = """
 import sys, time

@@ -51,7 +51,10 @@ def main():
     cores = len(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "gaps.c").write_text(GAPS)
-        for source in (Path(folder, "gaps.c"), Path(__file__).resolve().parents[1] / "tests/hot.c"):
+        for source in (
+            Path(folder, "gaps.c"),
+            Path(__file__).resolve().parents[1] / "tests/rigs/hot.c",
+        ):
             subprocess.run(["gcc", "-O1", "-pthread", "-o", source.stem, source], cwd=folder)
 
         added = []

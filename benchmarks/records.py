@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from remorapy.collectors.processes import COLUMNS
 
+from remorapy.collectors.processes import COLUMNS
 from remorapy.record import hdf5, layout
 from remorapy.record.phases import EVENT
 from remorapy.record.run import Request
@@ -18,8 +18,8 @@ from remorapy.reduce import digest
 from remorapy.reduce.condense import condense
 from remorapy.reduce.node import read_node
 
-sys.path.append(str(Path(__file__).parent.parent))
-from tests.records import declared, sample_times, write_node, write_run
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from rigs.records import declared, sample_times, write_node, write_run
 
 CORES, GPUS = 128, 4
 GIB = 1 << 30

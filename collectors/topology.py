@@ -3,10 +3,9 @@
 import re
 import threading
 
-from remorapy.collectors.infiniband import DEVICES
-
 from remorapy.collect.collector import Collector, Host, Readings, Unavailable
 from remorapy.collect.programs import ask
+from remorapy.collectors.infiniband import DEVICES
 
 _REMEDY = "describe the switches in Slurm's topology.conf"
 

@@ -1,8 +1,9 @@
 import os
 
 import pytest
-from cluster import Cluster
-from running import BIN
+
+from rigs.cluster import Cluster
+from rigs.running import BIN
 
 
 @pytest.fixture(scope="session")

@@ -15,8 +15,9 @@ import traceback
 from collections import Counter
 
 import pytest
-from cluster import Cluster
+
 from faults import trial
+from rigs.cluster import Cluster
 
 # What `remorapy report` gave; or that the fault came before there was anything to harm, or after.
 _COLUMNS = ("complete", "incomplete", "damage named", "no record", "no victim", "skipped", "FAILED")

@@ -5,8 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from running import ROOT, remorapy
 from settings_table import table
+
+from rigs.running import ROOT, remorapy
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

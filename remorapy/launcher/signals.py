@@ -33,7 +33,7 @@ class _Witness:
                 ["cat"],
                 {MARKER: MONITOR},
                 file_actions=actions,
-                setsigmask=RELAYED,
+                setsigmask=CATCHABLE,  # stopped before its exec, it would hold us in this call
                 setpgroup=os.getpgrp() if in_group else 0,
             )
         except OSError:  # then every signal is passed on

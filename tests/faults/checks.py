@@ -7,7 +7,8 @@ from pathlib import Path
 
 import h5py
 import psutil
-from running import Output
+
+from rigs.running import Output
 
 OUTLIVE_S = 20
 OUTPUTS = ("remora_summary.txt", "remora_summary.json", "remora_summary.html", "remora.h5")

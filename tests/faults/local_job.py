@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 import psutil
-from running import REMORAPY, remorapy, wait_until
 
 from faults import checks
+from rigs.running import REMORAPY, remorapy, wait_until
 
 _ENDINGS = {0: "exit 0", 3: "exit 3", -signal.SIGTERM: "kill $$", -signal.SIGKILL: "kill -9 $$"}
 

@@ -6,11 +6,11 @@ import signal
 import time
 
 import psutil
-from cluster import Cluster
-from running import Output, wait_until
 
 from faults import checks
 from faults.local_job import send
+from rigs.cluster import Cluster
+from rigs.running import Output, wait_until
 
 _NODES = ("n1", "n2")
 _RANK = """\

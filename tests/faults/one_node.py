@@ -9,12 +9,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-from running import REMORAPY, Output, need, remorapy, wait_until
 
 from faults import checks
 from faults.local_job import LocalJob, everything, send
 from remorapy.record import hdf5, spool
 from remorapy.record.node import SpoolFollower
+from rigs.running import REMORAPY, Output, need, remorapy, wait_until
 
 WEEK_SAMPLES = 600 + (7 * 86400 - 600) // 10  # on the default schedule
 

@@ -13,7 +13,8 @@ _PROGRAM = re.compile(
 # What profilers inject, and what CUPTI loads to read counters. PyTorch always has libcupti itself.
 _LIBRARY = re.compile(rb"/(lib(?:nvperf_\w+|cuda-injection|ToolsInjection64|papi))\.so")
 _SCRIPT_BYTES = 1 << 16
-_SCRIPT_WORDS = 32  # of the command
+_WORD = r"""[^\s\0;&|()<>'"`=]+"""
+_MOST_PATHS = 256  # each may be a request to a file server
 
 
 def _script(path: str) -> bytes:
@@ -28,10 +29,16 @@ def _script(path: str) -> bytes:
 
 
 def in_command(words: list[str], folders: list[str]) -> str | None:
-    """On the command line, or in a script that it names, in one of these folders."""
-    paths = [os.path.join(folder, word) for folder in folders for word in words[:_SCRIPT_WORDS]]
-    match = _PROGRAM.search(b"\n".join([os.fsencode(" ".join(words)), *map(_script, paths)]))
-    return match[1].decode() if match else None
+    """On the command line, in a script that it names in one of these folders, and so on."""
+    pending, tried = [words], set[str]()
+    for words in pending:
+        if match := _PROGRAM.search(os.fsencode(" ".join(words))):
+            return match[1].decode()
+        for path in (os.path.join(folder, word) for word in words for folder in folders):
+            if path not in tried and len(tried) < _MOST_PATHS:
+                tried.add(path)
+                pending.append(re.findall(_WORD, os.fsdecode(_script(path))))
+    return None
 
 
 def named(host: Host, gpu_pids: set[int]) -> str | None:

@@ -1,0 +1,1 @@
+"""What tests and benchmarks are built from: the cluster, a browser, loads and stand-ins."""
