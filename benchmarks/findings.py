@@ -9,6 +9,7 @@ import time
 
 from records import write_job
 
+from remorapy.findings.evaluate import evaluate, load_rules
 from remorapy.job.model import assemble
 from remorapy.job.summary import summarize
 
@@ -27,10 +28,6 @@ def measure(node_count):
         print(f"{node_count:6} nodes, {label}: {time.process_time() - began_s:6.3f} s  {found}")
 
 
-began_s = time.process_time()
-from remorapy.findings.evaluate import evaluate, load_rules  # noqa: E402
-
 load_rules()
-print(f"importing the rules: {time.process_time() - began_s:.3f} s")
 for count in sys.argv[1:] or (1, 1024, 4096):
     measure(int(count))

@@ -2,8 +2,9 @@
 
 reduce   a node-day reduces within 1 s, and is stored in at most 10 MB
 report   from digests, 1,024 nodes give all outputs within 5 s and 500 MB
-small    `load` and each export, on one node and ten minutes
-days     the same on 64 node-days: minutes, and 12 GB of $TMPDIR (not run by default)
+small    `load` and each subcommand, on one node and ten minutes
+days     the same on 64 node-days: minutes, and 16 GB of $TMPDIR (not run by default)
+tenfold  the same on 640, with only cpu.job in the exports (not run by default)
 huge     10,240 nodes within 50 s and 5 GB (not run by default)
 """
 
@@ -82,25 +83,36 @@ def report(folder, nodes=1024):
     measure(f"report on {nodes} node-days", [REMORAPY, "report", folder], 5 * times, 500 * times)
 
 
-def data_out(folder, nodes, elapsed_s):
+def data_out(folder, nodes, elapsed_s, *selection):
     records.write_job(folder, nodes, elapsed_s)
-    subprocess.run([REMORAPY, "report", "--no-html", folder], stdout=subprocess.DEVNULL, check=True)
     size = f"{nodes} x {elapsed_s / 3600:.2g} h"
+    subprocess.run([REMORAPY, "report", "--no-html", folder], stdout=subprocess.DEVNULL, check=True)
+    measure(f"report, {size}", [REMORAPY, "report", folder])
+    measure(f"compare, {size}", [REMORAPY, "compare", folder, folder, "-o", f"{folder}.html"])
     measure(f"load, {size}", [sys.executable, "-c", LOAD, folder])
     every_node = LOAD + "; [run.series('cpu.job', node) for node in run.nodes]"
     measure(f"a series of each node, {size}", [sys.executable, "-c", every_node, folder])
     for kind in ("csv", "text", "sqlite", "perfetto"):
         path = f"{folder}.{kind}"
-        command = [REMORAPY, "export", folder, "--format", kind, "-o", path]
+        command = [REMORAPY, "export", folder, "--format", kind, "-o", path, *selection]
         measure(f"export {kind}, {size}", command, output=path)
         (shutil.rmtree if kind == "text" else os.unlink)(path)
+
+
+def small(folder):
+    data_out(folder, 1, 600.0)
+    for arguments in (["doctor"], ["modulefile"], ["mark", "name"]):
+        measure(arguments[0], [REMORAPY, *arguments])
+    study = ["scale", "--vary", "threads=1,2", "-o", f"{folder}.scale", "true"]
+    measure("scale, two runs of true", [REMORAPY, *study])
 
 
 PARTS = {
     "reduce": reduce,
     "report": report,
-    "small": lambda folder: data_out(folder, 1, 600.0),
+    "small": small,
     "days": lambda folder: data_out(folder, 64, DAY_S),
+    "tenfold": lambda folder: data_out(folder, 640, DAY_S, "--metrics", "cpu.job"),
     "huge": lambda folder: report(folder, 10240),
 }
 

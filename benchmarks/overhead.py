@@ -20,14 +20,18 @@ count, habit = int(sys.argv[1]), sys.argv[2]
 os.nice(19)
 open("/proc/self/comm", "w").write("the job")
 for _ in range(count - 1):
-    if not os.fork(): break
+    if not (is_parent := os.fork()): break
 else:
     open("up", "w").close()
 while habit == "busy" and not os.path.exists("up"): time.sleep(0.2)
+while habit == "forking" and is_parent:
+    os.waitpid(os.fork() or os._exit(len(b"x" * (32 << 20))), 0)
+    time.sleep(0.5)
 while True:
-    if habit != "busy": time.sleep(0.1 if habit == "waking" else 1000)
+    if habit != "busy": time.sleep(1000 if habit == "sleeping" else 0.1)
 """
-LOADS = [(n, habit) for n in (1, 128, 1024) for habit in ("sleeping", "waking")] + [(128, "busy")]
+LOADS = [(n, habit) for n in (1, 128, 1024) for habit in ("sleeping", "waking")]
+LOADS += [(128, "busy"), (128, "forking")]
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
@@ -36,6 +40,8 @@ def monitor_cpu_s(job):
     total_s = sum(os.times()[2:4])
     for pid in set(psutil.pids()) - job - {os.getpid()}:
         with contextlib.suppress(psutil.Error, OSError):
+            if psutil.Process(pid).name() == "the job":  # forked since
+                continue
             times = psutil.Process(pid).cpu_times()
             own_s = time.clock_gettime((~pid << 3) | 2)
             total_s += own_s + times.children_user + times.children_system
@@ -52,7 +58,7 @@ def measure_sampling(tool, count, habit, seconds):
     time.sleep(4.5)  # every tool's start is left out
     everyone = [p for p in psutil.process_iter(["name"]) if p.pid != os.getpid()]
     job = {p.pid for p in everyone if p.info["name"] == "the job"}
-    assert len(job) == count
+    assert len(job) - count in (0, habit == "forking")
     before_s = monitor_cpu_s(job)
     time.sleep(seconds)
     cpu_s = monitor_cpu_s(job) - before_s

@@ -11,8 +11,10 @@ import sys
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
+OPT_INS = ["--mpi-stats", "--profile", "--gpu-trace"]
 WRAPPERS = {
     "remorapy": lambda job: ["remorapy", "-p", "1", *job],
+    "opt-ins": lambda job: ["remorapy", "-p", "1", *OPT_INS, *job],
     "psrecord": lambda job: (
         ["psrecord", "--include-children", "--interval", "1", "--log", "log", shlex.join(job)]
     ),

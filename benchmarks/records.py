@@ -14,9 +14,9 @@ from remorapy.collectors.processes import COLUMNS
 from remorapy.record import hdf5, layout
 from remorapy.record.phases import EVENT
 from remorapy.record.run import Request
-from remorapy.reduce import digest
 from remorapy.reduce.condense import condense
 from remorapy.reduce.node import read_node
+from remorapy.reduce.packing import seal, unseal
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from rigs.records import declared, sample_times, write_node, write_run
@@ -144,10 +144,10 @@ def write_job(directory, node_count, elapsed_s, with_samples=True, distinct=4):
         samples = layout.node_file(run.directory, model, "h5")
         if with_samples:
             hdf5.write(record, samples)
-        content = digest.unseal(condense(record))
+        content = unseal(condense(record))
         for name in names[seed::distinct]:
             path = layout.node_file(run.directory, name, "digest")
-            Path(path).write_bytes(digest.seal(content | {"name": name}))
+            Path(path).write_bytes(seal(content | {"name": name}))
             if with_samples and name != model:
                 os.link(samples, layout.node_file(run.directory, name, "h5"))
 

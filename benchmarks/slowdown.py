@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 
-from peers import BIN
+from peers import BIN, OPT_INS
 
 RANK = """
 import sys, time
@@ -44,15 +44,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=30)
     parser.add_argument("--seconds", type=float, default=4.0)
+    parser.add_argument("--opt-ins", action="store_true", help=" ".join(OPT_INS))
     options = parser.parse_args()
     cores = str(len(os.sched_getaffinity(0)))
     job = [BIN / "mpiexec", "-n", cores, "-bind-to", "core", sys.executable, "-c", RANK]
+    monitor = [BIN / "remorapy", "--no-html", *OPT_INS * options.opt_ins]
     rng, slower, lost = random.Random(1), [], []
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(options.pairs):
             results = {}
             for monitored in rng.sample([False, True], 2):
-                command = [BIN / "remorapy", "--no-html"] * monitored + [*job, str(options.seconds)]
+                command = monitor * monitored + [*job, str(options.seconds)]
                 done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
                 results[monitored] = [float(word) for word in done.stdout.split()]
             slower.append(1 - results[True][0] / results[False][0])

@@ -56,3 +56,11 @@ def test_every_command_line_shown_runs_in_a_job(cluster):
     log = cluster.job(f"{earlier}\n{script}\necho END", "-N1", "-n2", "--mem=1500M").stdout
     assert [lines[int(n)] for n in re.findall(r"^FAILED (\d+)", log, re.M)] == []
     assert log.endswith("END\n")
+
+
+def test_the_source_files_that_are_named_exist():
+    tops = [ROOT, ROOT / "remorapy"]
+    for page in PAGES:
+        for name in re.findall(r"`([a-z_]+/[a-z0-9_/.*-]*(?:/|\.py|\.j2|\.c))`", page.read_text()):
+            if name != "nodes/":
+                assert any(any(top.glob(name.rstrip("/"))) for top in tops), f"{page.name}: {name}"

@@ -1,4 +1,4 @@
-"""The example of docs/extending.md, installed by pip into an environment of its own."""
+"""The examples of docs/extending.md, in an environment of their own."""
 
 import importlib.util
 import re
@@ -82,3 +82,30 @@ def test_a_broken_extension_costs_one_line(packages):
     (warning,) = result.warnings
     assert "no_such_module" in warning
     assert re.search(r"\n  broken +no +failed: ModuleNotFoundError", doctor)
+
+
+def test_a_collector_a_finding_and_a_setting_each_take_one_file(packages):
+    page = (ROOT / "docs/extending.md").read_text()
+    collector, finding, setting = re.findall(r"(?s)```python\n(.*?)```", page)
+    source = packages / "remorapy"
+    shutil.copytree(ROOT / "remorapy", source)
+    try:
+        for folder in ("collectors", "templates"):
+            shutil.copytree(ROOT / folder, source / folder)
+        (source / "collectors/tcp.py").write_text(f"{collector}\nCOLLECTOR = Tcp\n")
+        (source / "findings/rules/heat.py").write_text(finding)
+        declarations = source / "settings/__init__.py"
+        end = "    def __init__"
+        declarations.write_text(declarations.read_text().replace(end, f"    {setting}\n{end}"))
+
+        zone = "sys/class/thermal/thermal_zone0"
+        trees.write(_snmp(0, 3) | {f"{zone}/type": "x86_pkg_temp", f"{zone}/temp": "97000"})
+        result = remorapy("--sysroot", "root", "--port", "eth7", "sleep", 0.2)
+        shown = remorapy("--help").stdout
+    finally:
+        shutil.rmtree(source)
+
+    assert (result.warnings, result.findings) == ([], ["too-hot"])
+    assert result.job.nodes[0].peak("tcp.connections") == 3
+    assert result.job.run.settings["port"] == "eth7"
+    assert re.search("--port NAME +the port to watch", shown)
