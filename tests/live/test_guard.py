@@ -113,7 +113,8 @@ def test_kill_reaches_those_born_since_the_last_sample_and_nobody_else():
     assert result.summary["complete"]
 
 
-def test_a_handler_may_save_its_work():
+@pytest.mark.parametrize("attempt", range(3))  # whether it starts within the guard's tick is chance
+def test_a_handler_may_save_its_work(attempt):
     script = f"trap 'sleep 0.5 && touch saved; exit 7' TERM; {SHRINK}; sleep 100 & wait"
     result = guarded(script)
     assert Path("saved").exists()

@@ -134,11 +134,11 @@ class Guard:
             self._warned.add(stat.pid)
             self._signal(stat, signal.SIGTERM)
 
-    def _warn_processes(self, born_by_ticks: int) -> list[dict[str, Any]]:
+    def _warn_processes(self, born_by: tuple[int, int]) -> list[dict[str, Any]]:
         """TERM, but not for what a handler of it starts, nor for srun, which would send KILL."""
         described = []
         for stat in self._processes():
-            if stat.started_ticks <= born_by_ticks and stat.pid not in self._warned:
+            if (stat.started_ticks, stat.pid) <= born_by and stat.pid not in self._warned:
                 with contextlib.suppress(OSError):
                     described.append(_describe(stat, self._host.job.processes.get(stat.pid)))
                     if described[-1]["name"] != "srun":
@@ -148,8 +148,9 @@ class Guard:
     def _end_job(self, room: Room | None, is_cause: bool) -> None:
         self._fired = True
         fired_s = time.monotonic()
-        fired_ticks = time.clock_gettime_ns(time.CLOCK_BOOTTIME) // TICK_NS
-        described = self._warn_processes(fired_ticks)
+        # A handler can start its first command within the same tick, so the PID counts too.
+        born_by = time.clock_gettime_ns(time.CLOCK_BOOTTIME) // TICK_NS, self._newcomers.last_pid()
+        described = self._warn_processes(born_by)
         if room and is_cause:
             self._shout(_FIRED)
             self._report(room, max(described, key=lambda p: p["memory_bytes"], default=None))
@@ -164,7 +165,7 @@ class Guard:
             if room and room.free_bytes < floor_bytes:
                 break
             if now_s >= min(scan_due_s, self._stopped_s):
-                self._warn_processes(fired_ticks)
+                self._warn_processes(born_by)
                 scan_due_s = time.monotonic() + _SCAN_EVERY_S
                 if now_s >= self._stopped_s and not self._members:
                     return

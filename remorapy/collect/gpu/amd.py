@@ -33,7 +33,7 @@ def _compute_nodes(files: Files) -> dict[str, tuple[int, str]]:
 
 class AmdCard:
     def __init__(self, files: Files, device: str, index: int, kfd_id: str) -> None:
-        self._files, self._device, self._kfd_id = files, device, kfd_id
+        self._files, self._kfd_id = files, kfd_id
         self.index, self.instance = index, str(index)
         lines = files.text(f"{device}/uevent").splitlines()
         about = dict(line.partition("=")[::2] for line in lines)

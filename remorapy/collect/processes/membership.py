@@ -47,9 +47,13 @@ class Newcomers:
         self._known = set()
         self.allocated = self.allocated or 1
 
+    def last_pid(self) -> int:
+        """The latest that was given out, or 0 where the kernel doesn't tell."""
+        return integer(os.pread(self._loadavg, 256, 0).rpartition(b" ")[2]) or 0
+
     def poll(self) -> bool:
         """Whether anything may have been forked. If so, `take` must follow."""
-        last_pid = integer(os.pread(self._loadavg, 256, 0).rpartition(b" ")[2]) or 0
+        last_pid = self.last_pid()
         previous, self._last_pid = self._last_pid, last_pid
         # A process can have its PID a moment before it shows in /proc, hence one more look.
         recent, self.allocated = self.allocated, last_pid - previous
