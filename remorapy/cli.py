@@ -40,9 +40,7 @@ def main() -> NoReturn:
     if not command or command[0].startswith("-"):
         from remorapy.settings import flags
 
-        given, command = flags.parse(command, [name for name in subcommands if name[0] != "_"])
-        if not command:
-            flags.refuse("no command to run")
+        given, command = flags.parse_run(command, [n for n in subcommands if n[0] != "_"])
 
     from remorapy.launcher.run import run
 

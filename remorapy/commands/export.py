@@ -16,6 +16,7 @@ from remorapy.record import layout
 _SUFFIXES = {"csv": "", "text": "_text", "sqlite": ".sqlite", "perfetto": ".trace.json"}
 _BY_EXTENSION = {".csv": "csv", ".json": "perfetto"}
 _BY_EXTENSION |= dict.fromkeys((".sqlite", ".sqlite3", ".db"), "sqlite")
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".parquet", ".h5", ".hdf5", ".npz", ".gz", ".zip")
 _STREAMS = ("csv", "perfetto")
 
 
@@ -30,6 +31,8 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     add("--force", action="store_true", help="replace PATH if it exists")
     options = parser.parse_args(arguments)
     extension = os.path.splitext(options.output or "")[1].lower()
+    if extension in _NOT_WRITTEN and not options.format:
+        parser.error(f"there is no {extension} format; spreadsheets and data frames read .csv")
     options.format = options.format or _BY_EXTENSION.get(extension, "csv")
     return options
 

@@ -1,16 +1,16 @@
-"""Start a phase, from inside the job."""
+"""usage: remorapy mark NAME
 
-import argparse
+Start a phase, which lasts until the next mark or the job's end. Several words
+make one name. Outside a monitored job this does nothing.
+"""
 
 from remorapy.marks import mark
 
 
 def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "remorapy mark",
-        description="Start a phase, which lasts until the next mark or the job's end. "
-        "Outside a monitored job this does nothing.",
-    )
-    parser.add_argument("name", nargs="+", metavar="NAME", help="several words make one name")
-    mark(" ".join(parser.parse_args(arguments).name))
+    """Whatever the name looks like, it never fails: the script may run under `set -e`."""
+    if arguments in (["-h"], ["--help"]):
+        print(__doc__, end="")
+    else:
+        mark(" ".join(arguments[arguments[:1] == ["--"] :]))
     return 0

@@ -1,6 +1,7 @@
 """Columns of text, as REMORA left them: TOPIC/topic_NODE.txt, for awk, gnuplot and `loadtxt`."""
 
 import os
+import pathlib
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from remorapy.record import layout
 from remorapy.record.node import Array
 from remorapy.reduce.samples import Samples
 
+_HEAD = "#TIME[s] "
 _ROWS_AT_ONCE = 1024
 _SAME_TIME_S = 0.05  # collectors are read one after the other
 
@@ -50,17 +52,33 @@ def _write_file(group: list[Samples], path: str) -> None:
     row = " ".join(["%.3f", *(number_format(s) for s in group for _ in s.instances)]) + "\n"
     table = _table(group)
     with layout.replacing(path) as temporary, open(temporary, "w", encoding="utf-8") as file:
-        file.write(f"#TIME[s] {' '.join(names)}\n")
+        file.write(f"{_HEAD}{' '.join(names)}\n")
         for first in range(0, len(table), _ROWS_AT_ONCE):
             rows = table[first : first + _ROWS_AT_ONCE]
             file.write(row * len(rows) % tuple(rows.ravel().tolist()))
 
 
+def _earlier_files(folder: str) -> set[pathlib.Path]:
+    """Those of an export that is being replaced, which would pass for part of this one."""
+    found = set()
+    for path in pathlib.Path(folder).glob("*/*_*.txt"):
+        if path.name.upper().startswith(f"{path.parent.name}_") and path.is_file():
+            with path.open("rb") as file:
+                if file.read(len(_HEAD)) == _HEAD.encode():
+                    found.add(path)
+    return found
+
+
 def write(selection: Selection, path: str) -> None:
+    stale = _earlier_files(path)
     for node, all_samples in selection.by_node():
         topics: dict[str, list[Samples]] = {}
         for samples in all_samples:
             topics.setdefault(_file_name(samples.metric.name.partition(".")[0]), []).append(samples)
         for topic, group in topics.items():
-            os.makedirs(f"{path}/{topic.upper()}", exist_ok=True)
-            _write_file(group, f"{path}/{topic.upper()}/{topic}_{_file_name(node)}.txt")
+            file = pathlib.Path(path, topic.upper(), f"{topic}_{_file_name(node)}.txt")
+            file.parent.mkdir(exist_ok=True)
+            _write_file(group, str(file))
+            stale.discard(file)
+    for file in stale:
+        file.unlink()

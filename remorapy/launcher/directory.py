@@ -14,9 +14,17 @@ _SIBLING_S = 1.0
 _BEGUN_SIBLING_S = 3.0  # thousands of ranks are asking the same file system
 
 
-def default_name(run: Run) -> str:
+def _wanted(run: Run) -> str:
     job_id = run.request.job_id and re.sub(r"[^\w.+-]+", "_", run.request.job_id).strip("_")
-    return os.path.abspath(f"remora_{job_id or time.strftime('%Y%m%d-%H%M%S')}")
+    name = f"remora_{job_id or time.strftime('%Y%m%d-%H%M%S')}"
+    if not (chosen := run.settings["output"]):
+        return os.path.abspath(name)
+    # `-o .` or `-o $SCRATCH`: a name with a suffix would lie outside the user's own folders.
+    is_top = os.path.isdir(chosen) and (
+        not os.access(os.path.dirname(chosen), os.W_OK)
+        or f"{os.getcwd()}/".startswith(os.path.realpath(chosen).rstrip("/") + "/")
+    )
+    return os.path.join(chosen, name) if is_top else str(chosen)
 
 
 def _is_shared(directory: str, run: Run) -> bool:
@@ -34,9 +42,10 @@ def _is_shared(directory: str, run: Run) -> bool:
 
 
 def _take(run: Run, nodes: list[str]) -> tuple[Run, spool.Writer]:
-    os.makedirs(os.path.dirname(run.directory), exist_ok=True)
+    wanted = _wanted(run)
+    os.makedirs(os.path.dirname(wanted), exist_ok=True)
     writer = spool.Writer()
-    for name in layout.alternatives(run.directory):
+    for name in layout.alternatives(wanted):
         taken = run._replace(directory=name)
         try:
             os.mkdir(taken.directory)
@@ -65,8 +74,9 @@ def take(run: Run, nodes: list[str]) -> tuple[Run, spool.Writer]:
     thread = threading.Thread(target=attempt, daemon=True)
     thread.start()
     thread.join(_TIMEOUT_S)
+    place = run.settings["output"] or os.getcwd()
     if not outcome:
-        raise Problem(f"can't write to {run.directory}: the file system doesn't answer")
+        raise Problem(f"can't write to {place}: the file system doesn't answer")
     if isinstance(outcome[0], OSError):
-        raise Problem(f"can't write to {run.directory}: {outcome[0].strerror}")
+        raise Problem(f"can't write to {place}: {outcome[0].strerror}")
     return outcome[0]

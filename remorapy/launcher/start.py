@@ -34,9 +34,8 @@ def start(
     attached: int | None = None,
 ) -> tuple[Run, spool.Writer, Fleet]:
     """Returns when the agents have taken their first sample, or have had their time."""
-    run = describe.run(argv, settings, allocation, attached)
-    run = run._replace(directory=settings.output or directory.default_name(run))
-    run, record = directory.take(run, allocation.nodes)
+    described = describe.run(argv, settings, allocation, attached)
+    run, record = directory.take(described, allocation.nodes)
     if len(allocation.nodes) > 1:  # two descriptors for each ssh
         linux.allow_most_files()
     is_follower = run.launch == "ranks" and os.environ.get("SLURM_LOCALID") != "0"

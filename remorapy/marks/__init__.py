@@ -6,10 +6,11 @@ import time
 TYPE_CHECKING = False  # outside a job, not even `typing` is imported
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import TypeVar
+    from typing import ParamSpec, TypeVar
 
     from remorapy.marks.marker import Marker, Name
 
+    Arguments = ParamSpec("Arguments")
     Result = TypeVar("Result")
 
 _IMPORTED_S = time.monotonic()
@@ -47,3 +48,14 @@ class phase:
     def __exit__(self, *error: object) -> None:
         if begun := self._begun.pop():
             _quietly(lambda marker: marker.end(*begun))
+
+    def __call__(self, function: "Callable[Arguments, Result]") -> "Callable[Arguments, Result]":
+        """As a decorator."""
+        import functools
+
+        @functools.wraps(function)
+        def in_phase(*positional: "Arguments.args", **named: "Arguments.kwargs") -> "Result":
+            with phase(self._name):
+                return function(*positional, **named)
+
+        return in_phase

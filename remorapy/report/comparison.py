@@ -146,6 +146,8 @@ def _cell(figure: Figure | None, first: Figure | None, judged: bool) -> Cell:
     if not first or first.value is None:
         return Cell(shown)
     words, share = _change(first.value, figure.value, figure.show is units.percent)
+    if LOWER_BOUND in (first.basis, figure.basis):  # of a run that was cut off, it says nothing
+        return Cell(shown, f"~{words}" if judged else "")
     judged = judged and first.basis == figure.basis == EXACT
     if not (judged and figure.better and abs(share) >= _SAME):
         return Cell(shown, words)

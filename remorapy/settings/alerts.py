@@ -48,8 +48,12 @@ def _metric(name: str) -> Metric:
     import difflib
 
     wanted = name.lower()
-    nearest = [n for n, m in metrics.items() if wanted in n or wanted == m.dcgm_name.lower()][:5]
-    nearest = nearest or difflib.get_close_matches(wanted, metrics, 3, cutoff=0)
+    topic = wanted.partition(".")[0] + "."
+    nearest = [n for n, m in metrics.items() if wanted == m.dcgm_name.lower()]
+    nearest += difflib.get_close_matches(wanted, metrics, 1, cutoff=0.9)
+    nearest += [n for n in metrics if n.startswith(topic)][:2]  # a topic's main ones come first
+    nearest += [n for n in metrics if wanted in n][:3]
+    nearest = list(dict.fromkeys(nearest + difflib.get_close_matches(wanted, metrics, 2, 0)))[:5]
     raise ValueError(f"there is no metric {name}; the nearest are {', '.join(nearest)}")
 
 

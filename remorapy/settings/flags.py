@@ -40,7 +40,7 @@ def _help(subcommands: Sequence[str]) -> str:
     return _HELP.format(options="\n".join(lines), subcommands=", ".join(subcommands))
 
 
-def refuse(reason: str) -> NoReturn:
+def _refuse(reason: str) -> NoReturn:
     say(f"{reason} (see remorapy --help)")
     sys.exit(2)
 
@@ -60,7 +60,7 @@ def parse(
     try:
         options, command = getopt.getopt(arguments, short, long)
     except getopt.GetoptError as error:
-        refuse(error.msg)
+        _refuse(error.msg)
 
     values: dict[str, Any] = {}
     for flag, text in options:
@@ -71,8 +71,20 @@ def parse(
         try:
             value = not flag.startswith("--no-") if _is_switch(setting) else setting.parse(text)
         except ValueError as error:
-            refuse(f"{flag} {text}: {error}")
+            _refuse(f"{flag} {text}: {error}")
         values[name] = [*values.get(name, []), value] if setting.repeatable else value
+    return values, command
+
+
+def parse_run(arguments: list[str], subcommands: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    values, command = parse(arguments, subcommands)
+    if not command:
+        _refuse("no command to run")
+    if command[0] in subcommands and "--" not in arguments[: -len(command)]:
+        import shutil
+
+        if not shutil.which(command[0]):
+            _refuse(f"the options of {command[0]} go after it: remorapy {command[0]} OPTION...")
     return values, command
 
 

@@ -32,9 +32,11 @@ def _read_config(path: str) -> dict[str, Any]:
         if len(text) > MAX_CONFIG_BYTES:
             raise ValueError("larger than 1 MiB")
         return dict(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        say(f'ignoring all of {path}: {error}. Put anything but a number in quotes: period = "5s"')
     except (OSError, ValueError) as error:
         say(f"ignoring {path}: {error if isinstance(error, ValueError) else cause(error)}")
-        return {}
+    return {}
 
 
 def _items(value: Any, parse: Callable[[Any], Any], source: str) -> list[Any]:

@@ -115,3 +115,16 @@ def test_sizes_read_back_as_printed():
     for _ in range(1000):
         value = round(2 ** rng.uniform(0, 55))
         assert parse_bytes(size(value)) == pytest.approx(value, rel=0.006)
+
+
+def test_an_output_directory_that_we_stand_in_gets_the_results_inside():
+    Path("work").mkdir()
+    assert remorapy("--no-html", "-o", ".", "true", cwd="work").returncode == 0
+    (summary,) = Path().glob("**/remora_summary.json")
+    assert summary.parent.parent == Path("work")
+
+
+def test_options_before_a_subcommand_are_refused():
+    result = remorapy("-p", 1, "scale", "--vary", "threads=1", "true")
+    assert (result.returncode, "options of scale go after it" in result.stderr) == (2, True)
+    assert not list(Path().glob("remora_*"))

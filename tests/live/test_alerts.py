@@ -103,6 +103,7 @@ def test_a_value_that_hovers_does_not_flood_the_log():
 @pytest.mark.parametrize(
     ("rule", "hint"),
     [
+        ("memory>1G", "nearest are memory.physical"),
         ("gpu.temprature>80", "nearest are gpu.temperature"),
         ("DCGM_FI_DEV_GPU_TEMP>80", "nearest are gpu.temperature"),
         ("memory.physical>200W", "500M or 4G"),
@@ -113,7 +114,7 @@ def test_a_value_that_hovers_does_not_flood_the_log():
         ("memory.physical:0>1G", "one value a node"),
         ("x" * 5000 + ">1", "longer than"),
     ],
-    ids=range(9),
+    ids=lambda text: text[:24],
 )
 def test_a_wrong_rule_is_refused_before_the_job(rule, hint):
     result = remorapy("--alert", rule, "touch", "ran")

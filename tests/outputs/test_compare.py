@@ -66,6 +66,7 @@ def test_a_run_that_did_not_finish_is_not_called_faster(ending):
 
     assert "B can't be timed against A" in result.stdout
     assert re.search(r"unsure +serial-job", result.stdout)
+    assert row(result, "CPU time")[1:] == (["25 min", "+88%"] if ending else [">=25 min"])
     assert 'class="change good"' not in Path("remora_compare.html").read_text()
 
 

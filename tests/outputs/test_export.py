@@ -214,3 +214,18 @@ def test_what_is_wrong_with_a_directory_is_named():
         load("job").series("cpu.job", "b")
     Path("job/nodes/run").write_bytes(b"remorapy spool 99\n")
     assert "format 99, from a newer remorapy" in complaint("job")
+
+
+def test_a_forced_text_export_leaves_nothing_of_the_earlier_one_and_all_else():
+    remorapy("--no-html", "-o", "job", "sleep", 0.1)
+    remorapy("export", "job", "--format", "text", "-o", "out")
+    Path("out/MEMORY/memory_notes.txt").write_text("mine")
+    assert len(list(Path("out").glob("MEMORY/*"))) == 2
+    remorapy("export", "job", "--format", "text", "-o", "out", "--force", "--metrics", "cpu")
+    names = [path.name for path in Path("out").glob("*/*") if path.parent.name != "CPU"]
+    assert (names, len(list(Path("out").glob("CPU/*")))) == (["memory_notes.txt"], 1)
+
+
+def test_an_ending_that_promises_another_format_is_refused():
+    result = remorapy("export", "-o", "table.XLSX")
+    assert (result.returncode, "no .xlsx format" in result.stderr) == (2, True)

@@ -81,6 +81,19 @@ def test_a_block_ends_when_its_process_is_killed_and_a_last_mark_survives():
     assert phases["doomed"]["elapsed_s"] < phases["last words"]["elapsed_s"] - 1
 
 
+def test_any_name_and_a_decorator_are_harmless():
+    code = """
+        import remorapy
+        @remorapy.phase("decorated")
+        def twice(number): return 2 * number
+        print(twice(number=21), twice.__name__)
+        """
+    script = 'remorapy mark build -O3; remorapy mark; remorapy mark -- -h; "$@"'
+    result = remorapy("--no-html", "sh", "-ec", script, "sh", *python(code))
+    assert (result.returncode, result.stdout) == (0, "42 twice\n")
+    assert list(by_name(result)) == ["build -O3", "(unnamed)", "-h", "decorated"]
+
+
 def test_a_tight_loop_is_timed_but_leaves_a_small_record():
     code = """
         import remorapy, time

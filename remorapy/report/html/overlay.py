@@ -61,7 +61,9 @@ def _values(runs: list[Compared]) -> dict[str, Any]:
     rows = comparison.table(runs)
     texts = [cell.text for cells in rows.values() for cell in cells]
     notes = {
-        ">= marks a lower bound.": any(text.startswith(">=") for text in texts),
+        ">= marks a lower bound, and ~ a change between such.": any(
+            text.startswith(">=") for text in texts
+        ),
         "* is node-wide, and may hold the work of others.": any(t.endswith("*") for t in texts),
     }
     return {
