@@ -72,7 +72,7 @@ def reduce(folder):
     run, (name,) = records.start_job(folder, 1, DAY_S)
     records.write_spool(run, name, DAY_S, seed=0)
     print(f"a node-day's spool: {megabytes(folder):.1f} MB", flush=True)
-    measure("reduce a node-day", [sys.executable, "-c", REDUCE, folder], 1.0, output=folder)
+    measure("reduce a node-day", [sys.executable, "-I", "-c", REDUCE, folder], 1.0, output=folder)
     check("a node-day on disk", megabytes(folder), 10, "MB")
 
 
@@ -89,9 +89,9 @@ def data_out(folder, nodes, elapsed_s, *selection):
     subprocess.run([REMORAPY, "report", "--no-html", folder], stdout=subprocess.DEVNULL, check=True)
     measure(f"report, {size}", [REMORAPY, "report", folder])
     measure(f"compare, {size}", [REMORAPY, "compare", folder, folder, "-o", f"{folder}.html"])
-    measure(f"load, {size}", [sys.executable, "-c", LOAD, folder])
+    measure(f"load, {size}", [sys.executable, "-I", "-c", LOAD, folder])
     every_node = LOAD + "; [run.series('cpu.job', node) for node in run.nodes]"
-    measure(f"a series of each node, {size}", [sys.executable, "-c", every_node, folder])
+    measure(f"a series of each node, {size}", [sys.executable, "-I", "-c", every_node, folder])
     for kind in ("csv", "text", "sqlite", "perfetto"):
         path = f"{folder}.{kind}"
         command = [REMORAPY, "export", folder, "--format", kind, "-o", path, *selection]

@@ -35,7 +35,7 @@ def render(directory):
     for cache in ("cold", "warm"):
         env = os.environ | {"XDG_CACHE_HOME": f"{directory}/cache", "OPENBLAS_NUM_THREADS": "1"}
         print(f"  made with a {cache} cache in ", end="", flush=True)
-        subprocess.run([sys.executable, "-c", RENDER, directory], env=env, check=True)
+        subprocess.run([sys.executable, "-I", "-c", RENDER, directory], env=env, check=True)
     print(f"  {os.path.getsize(f'{directory}/page.html') / 1e6:.2f} MB")
 
 

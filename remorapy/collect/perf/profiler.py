@@ -79,15 +79,15 @@ class Profiler:
 
     def _look(self) -> None:
         now_s, tasks = time.monotonic(), self._tasks
-        earned = (now_s - self._looked_s) / _RESTART_EVERY_S
-        self._starts_left, self._looked_s = min(_BURST, self._starts_left + earned), now_s
+        since_s, self._looked_s = now_s - self._looked_s, now_s
+        self._starts_left = min(_BURST, self._starts_left + since_s / _RESTART_EVERY_S)
         current = next((s for s in reversed(self._sessions) if not s.stopped), None)
         tasks.look(inherited=bool(current and current.attached and current.inherits))
         if self._starts_left < 1 or len(self._sessions) > 2 or (current and not current.attached):
             return
         if (
             not current
-            or tasks.is_work_missed()
+            or tasks.is_work_missed(since_s)
             or self.tally.unmapped > _MOST_UNMAPPED  # a library was loaded while perf attached
             or now_s - current.started_s > _RENEW_S
         ) and (pids := tasks.attachable()):

@@ -12,7 +12,7 @@ from remorapy.collect.processes.process import TICK_NS, read_stat
 
 _YOUNG_S = 2.0  # a process may not yet have the name, cgroup or environment that make it the job's
 _BUSY_TICKS = 2
-_MOST_READ = 128  # of the missed threads, in one look
+_LEAST_READ, _READ_PER_S = 4, 128  # of the missed threads, in one look
 
 Task = tuple[int, int]  # process and thread
 
@@ -77,9 +77,10 @@ class Tasks:
     def attachable(self) -> set[int]:
         return set(filter(_is_attachable, self._parents))
 
-    def is_work_missed(self) -> bool:
+    def is_work_missed(self, since_s: float) -> bool:
         """Threads that only sleep, as MPI's helpers do, are not worth attaching for."""
-        some = random.sample(list(self.missed), min(len(self.missed), _MOST_READ))
+        count = max(_LEAST_READ, round(_READ_PER_S * min(1.0, since_s)))
+        some = random.sample(list(self.missed), min(len(self.missed), count))
         return any(_ticks(task) >= _BUSY_TICKS and _is_attachable(task[0]) for task in some)
 
     def busiest(self, pids: set[int], count: int) -> list[int]:
