@@ -1,6 +1,7 @@
 """What `remorapy.load` returns: a run's figures, and every sample of one node at a time."""
 
 import difflib
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from remorapy.findings.evaluate import conclude
@@ -11,7 +12,7 @@ from remorapy.messages import Problem, cause
 from remorapy.record import layout, manifest, spool
 from remorapy.record.metric import Metric
 from remorapy.record.node import Array
-from remorapy.reduce.attribution import attribute
+from remorapy.reduce.attribution import attribute, is_evidence
 from remorapy.reduce.node import read_node
 from remorapy.reduce.samples import Samples
 
@@ -59,19 +60,23 @@ class Results:
         self.metrics: dict[str, Metric] = self.job.metrics
         self.unreadable = dict(self.job.missing)  # nodes whose samples are not all here, and why
         self._held: dict[str, dict[str, Samples]] = {}
+        self._held_names: set[str] = set()
 
     def __repr__(self) -> str:
         return f"<remorapy run {self.directory} on {fold(self.nodes)}: {len(self.metrics)} metrics>"
 
-    def samples(self, node: str) -> dict[str, Samples]:
-        """All of a node's metrics. Only the node that was last asked for stays in memory."""
-        if node not in self._held:
+    def samples(self, node: str, names: Collection[str]) -> dict[str, Samples]:
+        """At least these of a node's metrics. Only the last node asked for stays in memory."""
+        if node not in self._held or not self._held_names.issuperset(names):
             if node not in self.nodes:
                 why = self.job.missing.get(node) or f"the run's nodes are {fold(self.nodes)}"
                 raise Problem(f"no samples of {node}: {why}")
+            # Who comes back for a second metric will want more, and each reading checks the file.
+            self._held_names = set(self.metrics if node in self._held else names)
+            self._held_names |= {name for name, m in self.metrics.items() if is_evidence(m)}
             self._held.clear()
             try:
-                record = read_node(self.job.run, node, self.directory)
+                record = read_node(self.job.run, node, self.directory, self._held_names)
             except OSError as error:
                 raise Problem(cause(error)) from error
             if not record:
@@ -95,7 +100,7 @@ class Results:
         if node is None and len(self.job.node_names) > 1:
             raise Problem(f"name one of the run's nodes, {fold(self.nodes)}: series(name, node)")
         node = self.nodes[0] if node is None else node
-        if not (samples := self.samples(node).get(name)):
+        if not (samples := self.samples(node, [name]).get(name)):
             raise Problem(f"{node} has no readings of {name}")
         samples = samples._replace(values=samples.values.copy())  # the caller may change them
         columns = zip(samples.instances, samples.values.T, strict=True)

@@ -44,7 +44,7 @@ class Selection:
         any_read = False
         for node in self.nodes:
             try:
-                samples = self.results.samples(node)
+                samples = self.results.samples(node, self.metrics)
             except Problem as problem:
                 self.results.unreadable.setdefault(node, str(problem))
             else:

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import zlib
+from collections.abc import Container
 from typing import Any
 
 import h5py
@@ -89,7 +90,8 @@ def write(record: NodeRecord, path: str) -> None:
     save(file, path)
 
 
-def read(path: str) -> NodeRecord:
+def read(path: str, names: Container[str] | None = None) -> NodeRecord:
+    """Of these metrics, or all."""
     with open(path, "rb") as stream:
         image = stream.read()
     # HDF5 checks little of what it reads, and may crash on the rest. Its own tools drop the seal.
@@ -103,9 +105,9 @@ def read(path: str) -> NodeRecord:
             record = NodeRecord(**about | {"run": Run.from_dict(about["run"])})
             for collector, group in file.get("samples", {}).items():
                 time_s = group["time_s"][()].astype(float)
-                for name, dataset in group.items():
-                    if name != "time_s":
-                        record.raw[name] = _read_raw(collector, time_s, dataset)
+                for name in group:
+                    if name != "time_s" and (names is None or name in names):
+                        record.raw[name] = _read_raw(collector, time_s, group[name])
             return record
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise Problem(f"{path} is damaged: {error}") from error

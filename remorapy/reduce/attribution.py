@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from remorapy.record.metric import Metric
 from remorapy.record.node import Array, NodeRecord
 from remorapy.reduce.samples import Samples, derive
 
@@ -16,6 +17,11 @@ _SLACK_S = 0.05  # of CPU time: an idle shell, or `tee`
 _SLACK = 0.01
 _LATE_S = 0.2
 _STRAY_S = 0.2
+
+
+def is_evidence(metric: Metric) -> bool:
+    """Whether `attribute` may need it to get other series right."""
+    return metric.name.startswith(("cpu.", "memory.")) and not metric.per
 
 
 def _total(samples: dict[str, Samples], name: str) -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Container
 
 from remorapy.messages import Problem
 from remorapy.record import hdf5, layout, spool
@@ -25,8 +26,13 @@ def _find(run: Run, name: str, directory: str, kind: str) -> str | None:
     return next(filter(os.path.exists, paths), None)
 
 
-def read_node(run: Run, name: str, directory: str) -> NodeRecord | None:
-    """From the spool while there is one, else from the HDF5 file. None if neither is here."""
+def read_node(
+    run: Run, name: str, directory: str, metrics: Container[str] | None = None
+) -> NodeRecord | None:
+    """From the spool while there is one, else from the HDF5 file. None if neither is here.
+
+    It has at least these `metrics`, or all.
+    """
     with contextlib.suppress(FileNotFoundError):  # somebody else just reduced it
         if path := _find(run, name, directory, "spool"):
             follower = SpoolFollower(spool.Reader(path))
@@ -35,7 +41,7 @@ def read_node(run: Run, name: str, directory: str) -> NodeRecord | None:
             if follower.damage:
                 raise Problem(f"{path}: {follower.damage}")
     path = _find(run, name, directory, "h5")
-    return hdf5.read(path) if path else None
+    return hdf5.read(path, metrics) if path else None
 
 
 def _published(name: str, directory: str) -> bytes | None:

@@ -229,3 +229,12 @@ def test_a_forced_text_export_leaves_nothing_of_the_earlier_one_and_all_else():
 def test_an_ending_that_promises_another_format_is_refused():
     result = remorapy("export", "-o", "table.XLSX")
     assert (result.returncode, "no .xlsx format" in result.stderr) == (2, True)
+
+
+def test_a_series_read_alone_equals_that_read_with_all_others(cluster):
+    directory = cluster.job("remorapy --no-html -p 0.2 srun sleep 1", "--mem=300M").directory
+    whole = load(directory)
+    for node in whole.nodes:
+        for name, samples in whole.samples(node, whole.metrics).items():
+            alone = load(directory).series(name, node)
+            np.testing.assert_array_equal(alone.values, samples.combined(), name)
