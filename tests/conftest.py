@@ -16,7 +16,7 @@ def _isolated(tmp_path, monkeypatch, _cache):
     """An empty working directory, and nothing of the developer's settings or scheduler."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name.startswith(("REMORA", "SLURM", "PBS_", "LSB_", "SGE_", "PMI")):
+        if name.startswith(("REMORA", "SLURM", "PBS_", "LSB_", "SGE_", "PMI", "PYTHONUNBUF")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))

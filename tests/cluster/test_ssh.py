@@ -29,7 +29,9 @@ def test_other_schedulers(cluster, variables, nodes, directory):
     output = Output(cluster.cwd / directory)
     assert states(output) == {"n1": "ok", "n2": "ok", "n3": "ok"}
     assert output.summary["aggregation"] == "mpi"
-    assert output.summary["cpu_s"] == pytest.approx(used_s(cluster), abs=0.3)
+    # mpiexec and its ssh clients are the job's too.
+    assert -0.05 < output.summary["cpu_s"] - used_s(cluster) < 0.6
+    assert all(0.35 < output.summary["nodes"][name]["cpu_s"] < 0.6 for name in ("n2", "n3"))
 
 
 def test_a_host_file_an_unreachable_host_and_a_talkative_tcsh(cluster):
