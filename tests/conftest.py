@@ -2,8 +2,13 @@ import os
 
 import pytest
 
+from remorapy import linux
 from rigs.cluster import Cluster
 from rigs.running import BIN
+
+
+# Collectors keep their files open until their agent ends, and many tests run them in this process.
+linux.allow_most_files()
 
 
 @pytest.fixture(scope="session")

@@ -29,8 +29,8 @@ def agent_pid(cluster, node):
 def test_a_time_limit(cluster):
     job_id = started(cluster, "remorapy srun ./burn 0.2 0 200; echo next", 2, "-t1")
     result = cluster.wait(job_id)
+    assert result.stdout.count("REMORAPY SUMMARY") == 1, result.stdout
     assert (result.summary["cause"], result.summary["complete"]) == ("time limit", False)
-    assert result.stdout.count("REMORAPY SUMMARY") == 1
     assert "time limit" in result.text
 
 

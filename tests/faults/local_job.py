@@ -61,9 +61,10 @@ class LocalJob:
 
     def ours(self):
         """The launcher's children, less the job. The agent is the first."""
-        children = checks.living(lambda p: p.ppid() == self.launcher.pid and p.pid != self.pid)
+        pid = self.pid
+        children = checks.living(lambda p: p.ppid() == self.launcher.pid and p.pid != pid)
         # Before it has told its PID, the job is the child that has stayed in our session.
-        return [p for p in children if self.pid or self._has_own_session(p)]
+        return [p for p in children if pid or self._has_own_session(p)]
 
     def agents(self):
         return [p for p in self.ours() if self._has_own_session(p)][:1]
