@@ -6,7 +6,6 @@ from remorapy import linux
 from rigs.cluster import Cluster
 from rigs.running import BIN
 
-
 # Collectors keep their files open until their agent ends, and many tests run them in this process.
 linux.allow_most_files()
 

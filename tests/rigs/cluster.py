@@ -68,9 +68,14 @@ class Cluster:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    def _has_ended(self, job_id):
+        """A controller that is too busy to answer lists no job either."""
+        queue = self.run("squeue", "-h", "-j", job_id)
+        return not queue.stdout and (not queue.returncode or "Invalid job id" in queue.stderr)
+
     def wait(self, job_id, timeout_s=150):
         """The job's first output directory; both streams are its log."""
-        wait_until(lambda: not self.run("squeue", "-h", "-j", job_id).stdout, timeout_s)
+        wait_until(lambda: self._has_ended(job_id), timeout_s)
         logs = sorted(self.cwd.glob(f"slurm-{job_id}*.out"))
         log = "".join(path.read_text(errors="replace") for path in logs)
         shown = self.run("scontrol", "show", "job", job_id).stdout
