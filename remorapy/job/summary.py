@@ -10,7 +10,6 @@ from remorapy.job.model import Job
 from remorapy.record import layout
 
 Summary = dict[str, Any]
-_ESSENTIAL = {"format", "complete", "nodes", "findings"}
 
 
 def summarize(job: Job) -> Summary:
@@ -21,12 +20,18 @@ def summarize(job: Job) -> Summary:
     return summary
 
 
+def fullness(summary: Summary) -> tuple[bool, int]:
+    """Of two summaries of one run, the fuller has the greater."""
+    return summary["complete"], sum(node["samples"] for node in summary["nodes"].values())
+
+
 def written(directory: str) -> Summary | None:
     """The one that is in an output directory, unless it is missing or damaged."""
     try:
         with open(f"{directory}/{layout.SUMMARY_JSON}", "rb") as file:
-            summary = json.load(file)
-    except (OSError, ValueError):
+            summary: Summary = json.load(file)
+        fullness(summary)
+        is_whole = isinstance(summary["format"], int) and isinstance(summary["findings"], list)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
-    is_whole = isinstance(summary, dict) and summary.keys() >= _ESSENTIAL
     return summary if is_whole else None

@@ -9,7 +9,7 @@ import h5py
 
 from remorapy.findings.evaluate import conclude
 from remorapy.job.model import Job, assemble
-from remorapy.job.summary import Summary, written
+from remorapy.job.summary import fullness, written
 from remorapy.record import hdf5, layout, manifest
 from remorapy.reduce.node import final_digest
 from remorapy.report import text
@@ -18,10 +18,6 @@ _ATTEMPTS = 3
 
 
 WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
-
-
-def _fullness(summary: Summary) -> tuple[bool, int]:
-    return summary["complete"], sum(node["samples"] for node in summary["nodes"].values())
 
 
 def _write_job_file(job: Job, summary_json: str) -> None:
@@ -73,12 +69,12 @@ def _is_outdated(job: Job) -> bool:
 def _write(job: Job, aggregation: str | None, progress: Callable[[], None], with_page: bool) -> str:
     directory, summary = job.directory, conclude(job)
     existing = written(directory)
-    if existing and _fullness(existing) > _fullness(summary):
+    if existing and fullness(existing) > fullness(summary):
         path = f"{directory}/{layout.SUMMARY_TEXT}"
         if os.path.exists(path):
             with open(path, encoding="utf-8", errors="replace") as file:
                 return file.read()
-    if existing and not aggregation and _fullness(existing) == _fullness(summary):
+    if existing and not aggregation and fullness(existing) == fullness(summary):
         summary["aggregation"] = existing.get("aggregation", job.aggregation)
 
     screen = text.render(job, summary, with_page)
